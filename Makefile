@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SCALELAB := $(BIN)/scalelab
+SOURCES := service lb bench scripts
+
+.DEFAULT_GOAL := help
+.PHONY: help setup bench-all up doctor test lint generated lock clean
+# Two benchmarks side by side would measure each other.
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {sub("%", "NAME", $$1); printf "  make %-12s %s\n", $$1, $$2}' Makefile
+	@echo '  Pass options in ARGS, as in: make bench-cache ARGS="--quick"'
+
+bench-%: setup ## Run one experiment; start with bench-baseline
+	@$(SCALELAB) run $* $(ARGS)
+
+bench-all: setup ## Run every experiment
+	@$(SCALELAB) run --all $(ARGS)
+
+up: setup ## Start the live lab, until Ctrl-C
+	@$(SCALELAB) up $(ARGS)
+
+doctor: setup ## Show tools, versions and sources of noise
+	@$(SCALELAB) doctor
+
+test: setup ## Run the tests, against the real servers
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: ## Install the locked Python packages in .venv (other targets do this themselves)
+	@command -v "$(PYTHON)" >/dev/null || { echo "$(PYTHON) is missing: install Python 3.11 or later, or run: nix develop" >&2; exit 2; }
+	@"$(PYTHON)" scripts/bootstrap.py
+
+generated: setup ## Rewrite the schemas, the dashboard and the generated tables in the docs
+	$(BIN)/python scripts/generate.py
+
+lock: ## Lock the Python packages again (needs uv)
+	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
+		--no-header --no-annotate -o requirements.txt
+
+clean: ## Remove .venv, caches and the unreviewed runs
+	rm -rf .venv results/.runs .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find $(SOURCES) tests -name __pycache__ -prune -exec rm -rf {} +
