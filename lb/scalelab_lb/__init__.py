@@ -1,0 +1,1 @@
+"""HAProxy: its configuration from a typed value, and its runtime socket."""

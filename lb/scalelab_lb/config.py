@@ -1,0 +1,117 @@
+"""HAProxy's configuration. It must suit 2.6 and 3.x alike, so it leaves nothing to a default that has changed."""
+
+import json
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from scalelab_lb.settings import IDLE_PATH, Balancer, BalancerSettings
+
+ALGORITHMS = {
+    "roundrobin": ["balance roundrobin"],
+    "leastconn": ["balance leastconn"],
+    "random": ["balance random(2)"],
+    "modulo": ["balance uri", "hash-type map-based sdbm avalanche"],
+    "ring": ["balance uri", "hash-type consistent sdbm avalanche"],
+}
+POINTS_A_WEIGHT = 16
+OWN_ERRORS = {
+    400: "The request is not valid HTTP.",
+    408: "The request did not arrive in time.",
+    502: "The replica broke off its reply.",
+    503: "No replica is reachable.",
+    504: "The replica did not answer in time.",
+}
+
+
+def render(balancer: Balancer) -> str:
+    sections = {
+        "global": _global(balancer),
+        "defaults": _defaults(balancer),
+        "frontend public": _frontend(balancer),
+        "backend replicas": _backend(balancer, balancer.settings),
+    }
+    if balancer.edge_cache:
+        sections["cache edge"] = iter(["total-max-size 64", "max-object-size 1000000", "max-age 3600"])
+    if balancer.metrics_port:
+        exporter = "http-request use-service prometheus-exporter"
+        sections["frontend metrics"] = iter([f"bind 127.0.0.1:{balancer.metrics_port}", exporter])
+    return "\n".join(f"{name}\n" + "".join(f"    {line}\n" for line in lines) for name, lines in sections.items())
+
+
+def _literal(text: str) -> str:
+    """Escape every byte but the plainest, so that text stays one word whatever it holds."""
+    return "".join(chr(b) if bytes([b]).isalnum() or b in b"/._-" else f"\\x{b:02x}" for b in text.encode())
+
+
+def _problem(status: int, detail: str) -> str:
+    body = json.dumps({"title": HTTPStatus(status).phrase, "status": status, "detail": detail})
+    return f"status {status} content-type application/problem+json string '{body}'"
+
+
+def _global(balancer: Balancer) -> Iterator[str]:
+    yield "nbthread 1"
+    yield f"maxconn {balancer.max_connections}"
+    yield f"stats socket {_literal(balancer.socket)} mode 600 level admin"
+    yield "log stdout format raw local0"
+
+
+def _defaults(balancer: Balancer) -> Iterator[str]:
+    yield "mode http"
+    yield "option abortonclose"
+    yield "timeout connect 1s"
+    # wrk cannot abandon a request, so HAProxy does it on its behalf.
+    yield f"timeout server {balancer.timeout_ms}ms"
+    yield f"timeout queue {balancer.timeout_ms}ms"
+    # wrk's connections wait, open, for their turn in the schedule.
+    yield "timeout client 25h"
+    for status, detail in OWN_ERRORS.items():
+        yield f"http-error {_problem(status, detail)}"
+
+
+def _frontend(balancer: Balancer) -> Iterator[str]:
+    yield f"bind 127.0.0.1:{balancer.port}"
+    yield "option idle-close-on-response"
+    # wrk is not told which request a reset connection carried. This log of abnormal ends is.
+    yield "log global"
+    yield "option dontlog-normal"
+    yield "option dontlognull"
+    yield 'log-format "%t slot=%[var(txn.slot)] end=%ts status=%ST replica=%s %HM %HP"'
+    yield "http-request set-var(txn.slot) req.hdr(x-slot)"
+    yield f"http-request return status 204 if {{ path {IDLE_PATH} }}"
+    if balancer.shop_paths_only:
+        refusal = _problem(404, "The shop is under /api/; /openapi.json describes it.")
+        yield f"http-request return {refusal} unless {{ path_beg /api/ }} || {{ path /health /openapi.json }}"
+    yield "http-after-response set-header x-slot %[var(txn.slot)] if { var(txn.slot) -m found }"
+    yield "default_backend replicas"
+
+
+def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
+    yield from ALGORITHMS[settings.balance]
+    yield "http-reuse always"
+    # HAProxy's own errors skip this rule, which is how they are told from a replica's deliberate 503.
+    yield "http-response set-header x-replica %s"
+    if settings.failover:
+        yield "retries 3"
+        yield "option redispatch 1"
+        yield "retry-on conn-failure empty-response"
+        # A write that got no reply may have had its effect.
+        yield "http-request disable-l7-retry unless METH_GET"
+    else:
+        yield "retries 0"
+    if settings.sticky:
+        yield "cookie replica insert indirect nocache"
+    if balancer.edge_cache:
+        yield "http-request cache-use edge"
+        yield "http-response cache-store edge"
+    if settings.health_checks:
+        yield f"option httpchk GET {_literal(balancer.health_path)}"
+        yield "timeout check 1s"
+        yield "default-server check inter 500ms fastinter 100ms downinter 200ms fall 2 rise 2"
+    for server in balancer.servers:
+        name = f"api-{server.number}"
+        # The ring places a server's points by its id.
+        words = [f"server {name} 127.0.0.1:{server.port} id {server.number}"]
+        words += [f"weight {settings.ring_points // POINTS_A_WEIGHT}"] if settings.balance == "ring" else []
+        words += [f"cookie {name}"] if settings.sticky else []
+        words += ["disabled"] if server.spare else []
+        yield " ".join(words)

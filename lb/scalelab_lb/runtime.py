@@ -1,0 +1,26 @@
+"""HAProxy's runtime socket."""
+
+import csv
+import socket
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Runtime:
+    socket_path: str
+
+    def enable(self, server: str) -> None:
+        if refusal := self._ask(f"enable server replicas/{server}").strip():
+            raise OSError(f"HAProxy did not enable {server}: {refusal}")
+
+    def is_in_use(self, server: str) -> bool:
+        rows = csv.DictReader(self._ask("show stat").splitlines())
+        return any(row["svname"] == server and row["status"] in ("UP", "no check") for row in rows)
+
+    def _ask(self, command: str) -> str:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(self.socket_path)
+            connection.sendall(command.encode() + b"\n")
+            with connection.makefile() as reply:
+                return reply.read()

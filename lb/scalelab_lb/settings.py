@@ -1,0 +1,51 @@
+"""What a balancer is made from."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+IDLE_PATH = "/.scalelab/idle"
+
+
+class BalancerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults here are the `bare` preset."""
+
+    balance: Annotated[
+        Literal["roundrobin", "leastconn", "random", "modulo", "ring"],
+        Meta(description="How HAProxy picks a replica; `modulo` and `ring` hash the path"),
+    ] = "roundrobin"
+    ring_points: Annotated[int, Meta(ge=16, le=4096, multiple_of=16, description="Points a replica on the ring")] = 4096
+    sticky: Annotated[bool, Meta(description="A cookie ties each client to one replica")] = False
+    health_checks: Annotated[bool, Meta(description="HAProxy stops using a replica that fails its check")] = False
+    failover: Annotated[
+        bool, Meta(description="Another replica takes a request that could not connect, or a read that got no reply")
+    ] = False
+
+
+PROTECTED = {"balance": "leastconn", "health_checks": True, "failover": True}
+
+
+class Server(Struct, frozen=True):
+    number: int
+    port: int
+    spare: bool = False
+
+
+class Balancer(Struct, frozen=True, kw_only=True):
+    protected: bool
+    named: dict[str, Any]
+    port: int
+    servers: list[Server]
+    socket: str
+    health_path: str
+    timeout_ms: int
+    max_connections: int
+    # A user's own service gets every path. The lab's shop keeps /metrics to itself.
+    shop_paths_only: bool
+    edge_cache: bool = False
+    metrics_port: int | None = None
+
+    @property
+    def settings(self) -> BalancerSettings:
+        return msgspec.convert((PROTECTED if self.protected else {}) | self.named, BalancerSettings)

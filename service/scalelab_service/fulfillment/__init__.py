@@ -1,0 +1,1 @@
+"""The fulfillment gateway: asks a partner to ship, and never tells a client more than it knows."""

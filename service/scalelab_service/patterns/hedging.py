@@ -1,0 +1,54 @@
+"""Hedged requests: when a read is slower than 95% of recent ones, send it again and take the first answer.
+
+That cuts off a rare, random slow tail for about 5% more calls. `may_hedge` is a budget, for when every call is slow
+and hedges would only double the load. Hedge reads alone: both calls may take effect.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+WINDOW_CALLS, MINIMUM_CALLS, PERCENTILE = 500, 20, 0.95
+
+
+class Hedging:
+    def __init__(self, may_hedge: Callable[[], bool], clock: Callable[[], float]) -> None:
+        self._may_hedge = may_hedge
+        self._clock = clock
+        self._latencies_s: deque[float] = deque(maxlen=WINDOW_CALLS)
+        self._calls = 0
+        self.delay_s: float | None = None
+
+    async def read(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        started_at = self._clock()
+        attempts = [asyncio.create_task(call())]
+        try:
+            done, _ = await asyncio.wait(attempts, timeout=self.delay_s)
+            if not done and self._may_hedge():
+                attempts.append(asyncio.create_task(call()))
+            answer = await _first_success(attempts)
+        finally:
+            for attempt in attempts:
+                attempt.cancel()
+            await asyncio.gather(*attempts, return_exceptions=True)
+        # A hedged read counts as slower than the delay, which is all that the percentile needs to know of it.
+        self._observe(self._clock() - started_at)
+        return answer
+
+    def _observe(self, latency_s: float) -> None:
+        self._latencies_s.append(latency_s)
+        self._calls += 1
+        if self._calls % MINIMUM_CALLS == 0:
+            self.delay_s = sorted(self._latencies_s)[int(PERCENTILE * len(self._latencies_s))]
+
+
+async def _first_success(attempts: list[asyncio.Task[T]]) -> T:
+    pending = set(attempts)
+    while pending:
+        done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        for attempt in done:
+            if attempt.exception() is None:
+                return attempt.result()
+    return attempts[0].result()

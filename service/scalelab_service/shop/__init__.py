@@ -1,0 +1,1 @@
+"""Products, carts and the storefront."""

@@ -1,0 +1,99 @@
+"""The Redis cache, composed from the caching patterns that the settings turn on."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from random import Random
+
+from scalelab_service.metrics import Metrics
+from scalelab_service.patterns.fenced_cache import Entry, FencedCache
+from scalelab_service.patterns.hash_ring import HashRing
+from scalelab_service.patterns.key_splitting import KeySplitting
+from scalelab_service.patterns.lease import Lease
+from scalelab_service.patterns.refresh_ahead import RefreshAhead
+from scalelab_service.patterns.shared_reads import SharedReads
+from scalelab_service.patterns.single_flight import SingleFlight
+from scalelab_service.patterns.ttl_jitter import jittered_ttl_s
+from scalelab_service.redis_link import RedisDown, RedisLink
+from scalelab_service.settings import ServiceSettings
+
+Load = Callable[[], Awaitable[bytes]]
+
+
+class Shard:
+    def __init__(self, link: RedisLink, share_reads: bool, metrics: Metrics, random: Random) -> None:
+        self.link = link
+        self.cache = FencedCache(link.connect, time.time, random)
+        self._reads = metrics.shard_reads.labels(link.name)
+        self.look_up: Callable[[str], Awaitable[Entry]] = SharedReads(self._read).read if share_reads else self._read
+
+    def _read(self, key: str) -> Awaitable[Entry]:
+        self._reads.inc()
+        return self.cache.look_up(key)
+
+
+class RedisTier:
+    def __init__(
+        self, links: Sequence[RedisLink], hot_keys: Collection[str], settings: ServiceSettings, metrics: Metrics
+    ) -> None:
+        self._settings = settings
+        self._random = Random()
+        shards = [Shard(link, settings.share_reads, metrics, self._random) for link in links]
+        home_of = lru_cache(4096)(HashRing({shard.link.name: shard for shard in shards}).node_for)
+        self._placement = KeySplitting(hot_keys, shards, home_of, self._random)
+        self._flights: SingleFlight[bytes] = SingleFlight()
+        # A lease outlasts a query that first had to queue for a connection.
+        self._lease = Lease(max(1, 5 * settings.query_ms / 1000), time.monotonic, asyncio.sleep)
+        self._refresh = RefreshAhead(settings.cache_ttl_s / 4, time.time)
+        self._hits, self._misses, self._bypasses = (
+            metrics.cache_reads.labels("redis", result) for result in ("hit", "miss", "bypass")
+        )
+        self._loads, self._refreshes, self._fences = map(metrics.cache_events.labels, ("load", "refresh", "fence"))
+
+    async def read(self, key: str, load: Load) -> bytes:
+        shard = self._placement.for_read(key)
+        try:
+            entry = await shard.look_up(key)
+            if entry.value is None:
+                self._misses.inc()
+                return await self._reload(shard, key, entry, load)
+        except RedisDown:
+            self._bypasses.inc()
+            return await load()
+        self._hits.inc()
+        if self._settings.refresh_ahead and self._refresh.is_due(entry.expires_at):
+            self._refresh.start((shard, key), partial(self._reload, shard, key, entry, load))
+        return entry.value
+
+    async def fence(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            for shard in self._placement.for_write(key):
+                await shard.cache.fence(key)
+        self._fences.inc()
+
+    async def _reload(self, shard: Shard, key: str, seen: Entry, load: Load) -> bytes:
+        generation = seen.generation or await shard.cache.take_generation(key)
+
+        async def look_again() -> bytes | None:
+            entry = await shard.look_up(key)
+            return None if entry.expires_at == seen.expires_at else entry.value
+
+        async def load_and_store() -> bytes:
+            value = await load()
+            (self._loads if seen.value is None else self._refreshes).inc()
+            ttl_s = jittered_ttl_s(self._settings.cache_ttl_s, self._settings.ttl_jitter, self._random)
+            with suppress(RedisDown):
+                await shard.cache.store(key, generation, value, ttl_s)
+            return value
+
+        async def fill() -> bytes:
+            if self._settings.lease:
+                return await self._lease.run(shard.link, f"lease:{key}:{generation.hex()}", look_again, load_and_store)
+            # The last flight may have landed between this caller's miss and now.
+            found = await look_again() if self._settings.coalescing else None
+            return await load_and_store() if found is None else found
+
+        # With the generation in the key, nobody joins a query that began before a write.
+        return await (self._flights.run((key, generation), fill) if self._settings.coalescing else fill())
