@@ -1,0 +1,1 @@
+"""The harness: runs experiments against a real stack, and judges what they measured."""

@@ -1,0 +1,1 @@
+"""From logs to figures, and from figures to verdicts. Nothing here does I/O."""

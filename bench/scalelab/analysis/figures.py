@@ -1,0 +1,185 @@
+"""Compute a figure from a trial's evidence. Where there is nothing to compute it from, it is None and not zero."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from scalelab.analysis.evidence import Evidence
+from scalelab.analysis.history import OK, Counter, Integers, Mask, Window, inside
+from scalelab.analysis.shipments import Audit
+from scalelab.definition.metrics import OUTCOMES, PERCENTILES, TIMED, Figure
+
+# Queries belong to different bursts when there is a pause this long between them.
+PAUSE_S = 0.5
+# The metrics that need the replies' bodies.
+READS_BODIES = ("stale_reads", "staleness_ms", *Audit._fields)
+
+
+@dataclass(frozen=True)
+class View:
+    """The evidence, narrowed as one figure asks."""
+
+    evidence: Evidence
+    figure: Figure
+    window: Window
+
+    @cached_property
+    def of_kind(self) -> Mask:
+        mix, wanted = self.evidence.load.mix, self.figure.request
+        return np.array([wanted in (None, request.name) for request in mix])[self.evidence.history.kind]
+
+    @cached_property
+    def due(self) -> Mask:
+        return self.of_kind & inside(self.evidence.history.due_s, self.window)
+
+    @cached_property
+    def completed(self) -> Mask:
+        return self.of_kind & inside(self.evidence.history.done_s, self.window)
+
+    def per_second(self, amount: float) -> float:
+        return amount / (self.window[1] - self.window[0])
+
+    def per_request(self, amount: float) -> float | None:
+        return _ratio(amount, self.completed.sum())
+
+    def counted(self, family: str) -> list[float]:
+        return [counter.within(self.window) for counter in self.evidence.counters_of(family).values()]
+
+    def replies_by_replica(self) -> Integers:
+        replicas = self.evidence.history.replica[self.due]
+        return np.bincount(replicas, minlength=self.evidence.replicas + 1)[1:]
+
+
+def measure(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Window]) -> dict[str, float]:
+    values = {}
+    for figure in figures:
+        window = phases[figure.phase] if figure.phase else (0, evidence.load.measured_s)
+        if (value := MEASURES[figure.metric](View(evidence, figure, window))) is not None:
+            values[figure.key] = float(value)
+    return values
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _share(group: str, view: View) -> float | None:
+    return _ratio((view.due & view.evidence.history.ended(group)).sum(), view.due.sum())
+
+
+def _latency_ms(group: str, quantile: float, view: View) -> float | None:
+    history = view.evidence.history
+    latencies_ms = history.latency_ms(view.due & history.ended(group) & ~np.isnan(history.done_s))
+    return float(np.quantile(latencies_ms, quantile, method="inverted_cdf")) if len(latencies_ms) else None
+
+
+def _recovery_s(view: View) -> float | None:
+    history = view.evidence.history
+    bad_s = history.due_s[view.due & (history.outcome != OK)]
+    return float(bad_s.max(initial=view.window[0])) - view.window[0] if view.due.any() else None
+
+
+def _replica_share(view: View) -> float | None:
+    replies = view.replies_by_replica()
+    return _ratio(replies[(view.figure.replica or 1) - 1], replies.sum())
+
+
+def _moved_keys_share(view: View) -> float | None:
+    history = view.evidence.history
+    answered = view.due & (history.replica > 0)
+    keys, replicas = history.key[answered], history.replica[answered]
+    _, first, seen = np.unique(keys, return_index=True, return_counts=True)
+    _, from_end = np.unique(keys[::-1], return_index=True)
+    return _ratio((replicas[first] != replicas[::-1][from_end]).sum(), (seen > 1).sum())
+
+
+def _lost_sessions_share(view: View) -> float | None:
+    history = view.evidence.history
+    used = view.due & (history.session >= 0)
+    lost = used & (history.status == 404)
+    return _ratio(len(np.unique(history.session[lost])), len(np.unique(history.session[used])))
+
+
+def _per_burst(counter: Counter, window: Window) -> float | None:
+    """Bursts that begin in the window count whole. One that the load's end may have cut short is left out."""
+    steps = np.diff(counter.total)
+    busy_s, counts = np.array(counter.at_s[1:])[steps > 0], steps[steps > 0]
+    if not len(busy_s):
+        return None
+    starts = np.flatnonzero(np.diff(busy_s, prepend=-np.inf) > PAUSE_S)
+    sizes = np.add.reduceat(counts, starts)[inside(busy_s[starts], (window[0], window[1] - PAUSE_S))]
+    return float(sizes.mean()) if len(sizes) else None
+
+
+def _peak_per_s(counter: Counter, window: Window) -> float:
+    starts_s = np.arange(window[0], max(window[0], window[1] - 1) + 1e-9, 0.05)
+    return float((counter.at(np.minimum(starts_s + 1, window[1])) - counter.at(starts_s)).max())
+
+
+def _faulted_calls_per_request(view: View) -> float | None:
+    targets = {word for _, fault in view.evidence.faults for word in fault.split()}
+    calls = [one for name, one in view.evidence.counters_of("calls").items() if targets & {name, "catalog"}]
+    return _ratio(sum(counter.within(view.window) for counter in calls), view.due.sum()) if calls else None
+
+
+def _settle_s(view: View) -> float | None:
+    settled_s = [row.settled_s for row in view.evidence.books.fulfillments]
+    if not settled_s or None in settled_s:
+        return None
+    last_fault_s = max((at_s for at_s, _ in view.evidence.faults), default=0)
+    return max(0, max(at_s for at_s in settled_s if at_s is not None) - last_fault_s)
+
+
+def _repeated_writes(view: View) -> float | None:
+    changes = view.evidence.books.price_changes
+    return len(changes) - len(set(changes)) if changes else None
+
+
+def _stale(summarise: Callable[[list[float]], float], view: View) -> float | None:
+    ages_s = view.evidence.stale_ages_s
+    return None if ages_s is None else summarise(ages_s)
+
+
+def _audited(count: str, view: View) -> float | None:
+    return getattr(view.evidence.audit, count) if view.evidence.books.shipped_orders else None
+
+
+MEASURES: dict[str, Callable[[View], float | None]] = {
+    "goodput_rps": lambda view: view.per_second((view.completed & view.evidence.history.ended("ok")).sum()),
+    "requests": lambda view: view.due.sum(),
+    **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
+    **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},
+    "recovery_s": _recovery_s,
+    "cpu_us_per_request": lambda view: view.per_request(sum(view.counted("cpu_s")) * 1e6) or None,
+    "stack_cpu_us_per_request": lambda view: (
+        view.per_request(sum(view.counted("cpu_s") + view.counted("other_cpu_s")) * 1e6) or None
+    ),
+    "memory_mb": lambda view: view.evidence.counters["peak_memory_bytes"].at(view.window[1]).item() / 1e6,
+    "replica_share": _replica_share,
+    "replica_share_spread": lambda view: _ratio(
+        int(np.ptp(view.replies_by_replica())), view.replies_by_replica().sum()
+    ),
+    "moved_keys_share": _moved_keys_share,
+    "lost_sessions_share": _lost_sessions_share,
+    "db_queries_per_request": lambda view: view.per_request(sum(view.counted("queries"))),
+    "db_queries_per_burst": lambda view: _per_burst(view.evidence.counters["queries:postgres"], view.window),
+    "db_queries_peak_per_s": lambda view: _peak_per_s(view.evidence.counters["queries:postgres"], view.window),
+    "shard_reads_per_request": lambda view: view.per_request(sum(view.counted("reads"))),
+    "hottest_shard_share": lambda view: _ratio(max(view.counted("reads")), sum(view.counted("reads"))),
+    "hottest_shard_reads_per_request": lambda view: view.per_request(max(view.counted("reads"))),
+    "catalog_calls_per_request": lambda view: _ratio(sum(view.counted("calls")), view.due.sum()),
+    "faulted_calls_per_request": _faulted_calls_per_request,
+    "catalog_calls_left": lambda view: view.evidence.books.catalog_calls_open,
+    "partner_calls_per_s": lambda view: view.per_second(sum(view.counted("shipments"))),
+    "partner_calls_peak_per_s": lambda view: _peak_per_s(view.evidence.counters["shipments:partner"], view.window),
+    "uncounted_replies": lambda view: abs(
+        view.evidence.books.requests_counted - (view.evidence.history.replica > 0).sum()
+    ),
+    "repeated_writes": _repeated_writes,
+    "stale_reads": partial(_stale, len),
+    "staleness_ms": partial(_stale, lambda ages_s: max(ages_s, default=0) * 1000),
+    **{count: partial(_audited, count) for count in Audit._fields},
+    "settle_s": _settle_s,
+}

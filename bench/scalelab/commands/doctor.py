@@ -1,0 +1,75 @@
+"""`scalelab doctor`: it looks, and changes nothing."""
+
+import platform
+import resource
+import shutil
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from scalelab.errors import Exit
+from scalelab.report.console import console, table
+from scalelab.stack import debian, linux, tools
+
+CPU = "/sys/devices/system/cpu"
+# A check's name, what was found, and the remedy if it is a source of noise.
+Check = tuple[str, str, str | None]
+
+
+def doctor() -> Exit:
+    found = {name: tools.find(name) for name in tools.PACKAGES}
+    rows = table("tool", "version", "where, or what to do")
+    rows.add_row("python", platform.python_version(), "")
+    for name, tool in found.items():
+        rows.add_row(name, *((tool.version, str(tool.path)) if tool else ("missing", tools.remedy([name]))))
+    for name, use in (("git", "diff and gate need it"), ("grafana", "optional; `nix develop` has it")):
+        path = shutil.which(name)
+        rows.add_row(name, "found" if path else "missing", path or use)
+    checks = table("noise", "found", "remedy")
+    for name, state, remedy in _noise():
+        checks.add_row(name, state, remedy or "fine")
+    console().print(rows, "", checks, sep="\n")
+    return Exit.PASSED if all(found.values()) or debian.available() else Exit.NOT_MEASURED
+
+
+def _noise() -> Iterator[Check]:
+    cores = len(linux.usable_cores())
+    yield "cores", str(cores), "With 2 or more, the service gets a core to itself." if cores < 2 else None
+    if not linux.PRESENT:
+        yield "system", platform.system(), f"Use Linux for the gate: here {linux.LOSSES}."
+    psutil.cpu_times_percent()
+    time.sleep(0.5)
+    times = psutil.cpu_times_percent()
+    busy, stolen = 100 - times.idle, getattr(times, "steal", 0)
+    yield "other work", f"{busy:.0f}% of the CPU", "Stop other programs while you measure." if busy > 10 else None
+    virtual = " hypervisor" in (linux.setting("/proc/cpuinfo") or "")
+    advice = "Neighbours shift CPU-bound figures. Compare those with `scalelab gate`, which measures side by side."
+    yield "virtual machine", f"yes, {stolen:.0f}% stolen" if virtual else "no", advice if virtual else None
+    quota = (linux.setting("/sys/fs/cgroup/cpu.max") or "max").split()[0]
+    yield (
+        "CPU quota",
+        "none" if quota == "max" else "set",
+        None if quota == "max" else "Lift the container's CPU limit.",
+    )
+    for name, path, quiet, command in (
+        (
+            "frequency governor",
+            "cpu0/cpufreq/scaling_governor",
+            ["performance"],
+            "cpupower frequency-set -g performance",
+        ),
+        ("turbo off (Intel)", "intel_pstate/no_turbo", ["1"], f"tee {CPU}/intel_pstate/no_turbo <<< 1"),
+        ("boost", "cpufreq/boost", ["0"], f"tee {CPU}/cpufreq/boost <<< 0"),
+        ("hyper-threading", "smt/active", ["0"], f"tee {CPU}/smt/control <<< off"),
+    ):
+        if (value := linux.setting(f"{CPU}/{path}")) is not None:
+            yield name, value, None if value in quiet else f"sudo {command}"
+    if battery := psutil.sensors_battery():
+        plugged = battery.power_plugged
+        yield "power", "mains" if plugged else "battery", None if plugged else "Plug the machine in."
+    free_gb = psutil.virtual_memory().available / 1e9
+    yield "free memory", f"{free_gb:.1f} GB", "Free at least 2 GB, so that nothing swaps." if free_gb < 2 else None
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    few = 0 <= hard < 8192
+    yield "open files", "unlimited" if hard < 0 else str(hard), "Raise the hard limit to 8192 or more." if few else None

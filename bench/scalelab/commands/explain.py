@@ -1,0 +1,44 @@
+"""`scalelab list` and `scalelab show`."""
+
+import textwrap
+
+from scalelab.definition.locating import every_experiment, locate
+from scalelab.definition.reading import read_experiment
+from scalelab.definition.workload import Load
+from scalelab.errors import BadInput
+
+
+def list_experiments() -> None:
+    paths = every_experiment()
+    width = max(map(len, paths))
+    for name, path in paths.items():
+        try:
+            title = read_experiment(path).title
+        except BadInput as error:
+            title = f"(cannot be run) {error}"
+        print(f"{name:{width}}  {title}")
+
+
+def show(name: str) -> None:
+    path = locate(name)
+    experiment = read_experiment(path)
+    print(f"{experiment.name}: {experiment.title}")
+    if experiment.question:
+        print(f"\n{textwrap.fill(experiment.question, 100)}")
+    for arm in experiment.arms:
+        print(f"\nArm {arm.name}")
+        print("  settings:", ", ".join(f"{k}={v}" for k, v in arm.described().items() if k != "faults") or "bare")
+        print("  load:    ", _load_in_words(arm.load))
+        for fault in arm.faults:
+            print("  fault:   ", fault, "from the start" if fault.at_s is None else f"at {fault.at_s:g} s")
+    if experiment.phases:
+        print("\nPhases:", ", ".join(f"{n} {a:g} to {b:g} s" for n, (a, b) in experiment.phases.items()))
+    if experiment.claims:
+        print("\nClaims", *(claim.text for claim in experiment.claims), sep="\n  ")
+    print(f"\nFile: {path}\nRun it: scalelab run {name}")
+
+
+def _load_in_words(load: Load) -> str:
+    unit = "a second" if load.open_loop else "users"
+    stages = (f"{'a ramp to ' * one.ramp}{one.level:g} {unit} for {one.duration_s:g} s" for one in load.course)
+    return f"{', '.join(f'{one.method} {one.path}' for one in load.mix)}; {', then '.join(stages)}"

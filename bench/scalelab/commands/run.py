@@ -1,0 +1,166 @@
+"""`scalelab run`."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.text import Text
+
+from scalelab.analysis.comparison import Comparison
+from scalelab.analysis.verdicts import exit_code, summarise
+from scalelab.definition.experiment import Experiment
+from scalelab.definition.locating import every_experiment, locate
+from scalelab.definition.reading import read_experiment
+from scalelab.definition.settings import parse_assignments
+from scalelab.errors import BadInput, Exit, worst
+from scalelab.report.changes import findings_of
+from scalelab.report.console import coloured, console, table
+from scalelab.report.findings import Finding, Findings
+from scalelab.report.progress import Progress
+from scalelab.report.terminal import print_result
+from scalelab.report.wording import VERDICTS, claim_cells
+from scalelab.results.files import write_atomically
+from scalelab.results.format import Summary, Trials
+from scalelab.results.snapshots import Snapshots, new_run_folder
+from scalelab.run.rounds import Runner, expected_s
+from scalelab.stack import linux, tools
+from scalelab.stack.testbed import testbed_name
+from scalelab.stack.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    results: Path
+    testbed: str | None = None
+    quick: bool = False
+    record: bool = False
+    assignments: tuple[str, ...] = ()
+    watch: bool = False
+    junit: Path | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    trials: Trials
+    summary: Summary
+    comparison: Comparison | None
+
+    @property
+    def exit(self) -> Exit:
+        regressed = self.comparison is not None and self.comparison.regressed
+        return worst([exit_code(self.trials, self.summary), Exit.REFUTED if regressed else Exit.PASSED])
+
+    @property
+    def verdict(self) -> str:
+        own = exit_code(self.trials, self.summary)
+        return VERDICTS[own] if own == self.exit else "regression"
+
+
+def run(names: list[str], everything: bool, shard: str | None, options: RunOptions) -> Exit:
+    if bool(names) == everything:
+        raise BadInput("Name the experiments to run, or pass --all. `scalelab list` shows them.")
+    if options.record and (options.quick or options.assignments):
+        raise BadInput("--record cannot go with --quick or --set: such runs never replace reviewed results.")
+    changes = parse_assignments(options.assignments)
+    paths = list(every_experiment().values() if everything else dict.fromkeys(map(locate, names)))
+    experiments = [read_experiment(path, changes) for path in paths]
+    if len({experiment.name for experiment in experiments}) < len(experiments):
+        raise BadInput("Two of these files have the same name, so their results would overwrite each other.")
+    experiments = [experiment.quick() if options.quick else experiment for experiment in experiments]
+    return _run(_share_of(experiments, shard) if shard else experiments, options)
+
+
+def _duration_s(experiment: Experiment) -> float:
+    return experiment.rounds * sum(map(expected_s, experiment.arms))
+
+
+def _share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
+    """Longest first, each to the shard with the least so far."""
+    own, _, count = shard.partition("/")
+    if not (own.isdecimal() and count.isdecimal() and 1 <= int(own) <= int(count) <= 1000):
+        raise BadInput(f"--shard `{shard}`: give I/N with I from 1 to N, as in 2/4.")
+    shards: list[list[Experiment]] = [[] for _ in range(int(count))]
+    for experiment in sorted(experiments, key=lambda one: (-_duration_s(one), one.name)):
+        min(shards, key=lambda held: sum(map(_duration_s, held))).append(experiment)
+    return [experiment for experiment in experiments if experiment in shards[int(own) - 1]]
+
+
+def _run(experiments: list[Experiment], options: RunOptions) -> Exit:
+    tools.fetch(*tools.MEASURING)
+    testbed = testbed_name(options.testbed)
+    snapshots = {experiment.name: Snapshots(options.results, testbed, experiment.name) for experiment in experiments}
+    folder = new_run_folder(options.results)
+    if not linux.PRESENT:
+        console(stderr=True).print(f"This is not Linux: {linux.LOSSES}.")
+    finished = []
+    with Workspace() as workspace, ExitStack() as cleanup:
+        watch = None
+        if options.watch:
+            from scalelab.monitoring.monitor import Monitor
+
+            monitor = cleanup.enter_context(Monitor(workspace, folder / "monitoring"))
+            console().print(*(f"{name}: {url}" for name, url in monitor.addresses.items()), sep="\n")
+            watch = monitor.follow
+        runner = Runner(workspace, testbed, folder / "logs", Progress(sum(map(_duration_s, experiments))), watch)
+        for experiment in experiments:
+            trials = runner.run(experiment, quick=options.quick)
+            finished.append(conclude(trials, snapshots[experiment.name], folder, options))
+    return close(finished, options)
+
+
+def conclude(trials: Trials, snapshots: Snapshots, folder: Path, options: RunOptions) -> Finished:
+    """Save one experiment's result, and show it."""
+    summary = summarise(trials)
+    reviewable = not (options.quick or options.assignments)
+    saved = snapshots.save(trials, summary, folder, reviewable=reviewable, record=options.record)
+    # Recording accepts what was measured.
+    finished = Finished(trials, summary, None if options.record else saved.comparison)
+    print_result(trials, summary)
+    out = console()
+    out.print()
+    if finished.comparison and (finished.comparison.moved or finished.comparison.not_comparable):
+        findings_of([finished.comparison]).print()
+    out.print(
+        Text.assemble(f"{trials.experiment}: ", coloured(finished.verdict), f". {saved.path} ({saved.note})"),
+        soft_wrap=True,
+    )
+    return finished
+
+
+def close(finished: list[Finished], options: RunOptions) -> Exit:
+    comparisons = [one.comparison for one in finished if one.comparison]
+    if len(finished) > 1:
+        out = console()
+        out.print()
+        if comparisons:
+            findings_of(comparisons).print()
+        rows = table("experiment", "first claim", "measured", "claims held", "verdict", numeric=range(2, 4))
+        for one in finished:
+            claims = [
+                pair
+                for pair in zip(one.trials.outline.claims, one.summary.claims, strict=True)
+                if pair[1].verdict != "not judged"
+            ]
+            held = f"{sum(judged.verdict == 'holds' for _, judged in claims)} of {len(claims)}"
+            first = claim_cells(*claims[0])[:2] if claims else ["", ""]
+            rows.add_row(one.summary.experiment, *first, held, coloured(one.verdict))
+        out.print("", rows, sep="\n")
+    if options.junit:
+        cases = [finding for one in finished for finding in _cases(one)] + findings_of(comparisons).findings
+        write_atomically(options.junit, Findings("", cases).junit())
+    return worst(one.exit for one in finished)
+
+
+def _cases(one: Finished) -> list[Finding]:
+    name = one.summary.experiment
+    invalid = one.trials.invalid[-1].invalid if one.trials.invalid else ""
+    return [
+        Finding(
+            benchmark=name, figure="trials are valid", verdict="invalid" if invalid else "pass", note=invalid or ""
+        ),
+        *(
+            Finding(benchmark=name, figure=judged.claim, verdict=judged.verdict, note=f"measured {judged.value}")
+            for judged in one.summary.claims
+            if judged.verdict != "not judged"
+        ),
+    ]

@@ -1,0 +1,98 @@
+"""The rules of an experiment file that types alone cannot state."""
+
+import re
+
+from scalelab.definition.conversion import check_name
+from scalelab.definition.experiment import Arm
+from scalelab.definition.metrics import METRICS, Figure
+from scalelab.definition.settings import MAX_REPLICAS
+from scalelab.definition.workload import MAX_DURATION_S, MAX_REQUESTS, Call, Load
+from scalelab.errors import BadInput
+from scalelab_service.settings import SECTIONS
+
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+OWN_HEADERS = ("content-length", "transfer-encoding", "connection", "x-slot")
+
+
+def check_path(path: str, where: str) -> None:
+    if not path.startswith("/") or CONTROL.search(path):
+        raise BadInput(f'{where}: give a path that starts with `/`, on one line, as in "/items".')
+
+
+def check_call(call: Call, where: str) -> None:
+    check_path(call.path, f"{where}.path")
+    if call.method.upper() in ("HEAD", "CONNECT"):
+        raise BadInput(f"{where}.method: wrk cannot read the reply to {call.method.upper()}.")
+    for name, value in call.headers.items():
+        if not HEADER_NAME.fullmatch(name) or CONTROL.search(value):
+            raise BadInput(f"{where}.headers: {name!r} is not a header name with a value on one line.")
+        if name.lower() in OWN_HEADERS:
+            raise BadInput(f"{where}.headers: scalelab sets {name} itself.")
+
+
+def check_load(load: Load, where: str) -> None:
+    if load.stages and (load.rate_rps, load.users, load.duration_s) != (None, None, None):
+        raise BadInput(f"{where}: with `stages`, each stage has its own duration_s, and rate_rps or users.")
+    if {(stage.rate_rps is None, stage.users is None) for stage in load.course} not in (
+        {(True, False)},
+        {(False, True)},
+    ):
+        raise BadInput(f"{where}: give either `rate_rps` or `users`, and the same one in every stage.")
+    if not load.measured_s:
+        raise BadInput(f"{where}: `duration_s` is missing.")
+    if not load.peak:
+        raise BadInput(f"{where}: `rate_rps` or `users` must be above 0.")
+    if load.measured_s > MAX_DURATION_S:
+        raise BadInput(f"{where}.stages: they last over {MAX_DURATION_S} s.")
+    if load.open_loop and load.peak * (load.measured_s + load.warmup_s) > MAX_REQUESTS:
+        raise BadInput(f"{where}: rate_rps x duration_s is over the limit of {MAX_REQUESTS:,} requests a trial.")
+    if load.open_loop and load.think_ms:
+        raise BadInput(f"{where}.think_ms: it goes with `users`, not with `rate_rps`.")
+    if load.requests and any(getattr(load, key) != getattr(Call(), key) for key in Call.__struct_fields__):
+        raise BadInput(f"{where}: with `requests`, each has its own path, method, headers, body and expectations.")
+    for index, request in enumerate(load.mix):
+        at = f"{where}.requests[{index}]" if load.requests else where
+        check_call(request, at)
+        if request.session and not load.sessions:
+            raise BadInput(f"{at}.session: there is no [load.sessions] table to open sessions.")
+    if load.sessions:
+        check_call(load.sessions, f"{where}.sessions")
+
+
+def check_faults(arm: Arm) -> None:
+    replicas = arm.settings.stack.replicas
+    if replicas + arm.spare_replicas > MAX_REPLICAS:
+        raise BadInput(f"faults: arm `{arm.name}` would have over {MAX_REPLICAS} replicas.")
+    for fault in arm.faults:
+        where = f"faults: `{fault}` in arm `{arm.name}`"
+        if (fault.at_s or 0) >= arm.load.measured_s:
+            raise BadInput(f"{where}: at_s is not before the load's end, at {arm.load.measured_s:g} s.")
+        replicas += fault.action == "add"
+        try:
+            fault.select([*(f"api-{n}" for n in range(1, replicas + 1)), *arm.dependencies])
+        except BadInput as error:
+            raise BadInput(f"{where}: {error}") from None
+
+
+def check_metric(name: str, where: str) -> None:
+    check_name(name, [known for known in METRICS if known != "call_us"], "metric", f"{where}.metric")
+
+
+def check_figure(figure: Figure, arm: Arm, phases: dict[str, tuple[float, float]], where: str) -> None:
+    check_metric(figure.metric, where)
+    source = METRICS[figure.metric].source
+    if figure.phase is not None:
+        check_name(figure.phase, phases, "phase", f"{where}.phase")
+        start_s, end_s = phases[figure.phase]
+        if not start_s < end_s <= arm.load.measured_s + 1e-9:
+            raise BadInput(f"phases.{figure.phase}: give [from_s, to_s] within the load's {arm.load.measured_s:g} s.")
+    if figure.request is not None:
+        check_name(figure.request, [request.name for request in arm.load.mix], "request", f"{where}.request")
+    if (figure.replica is None) == (figure.metric == "replica_share"):
+        raise BadInput(f"{where}: `replica` and the metric `replica_share` go together.")
+    if (figure.replica or 0) > arm.settings.stack.replicas + arm.spare_replicas:
+        raise BadInput(f"{where}.replica: arm `{arm.name}` has no replica {figure.replica}.")
+    running = {"catalog" if name in SECTIONS else name.partition("-")[0] for name in arm.dependencies}
+    if source not in {"client", "process", *running, *([] if arm.service else ["shop"])}:
+        raise BadInput(f"{where}.metric: {figure.metric} is counted by the {source}, which this experiment lacks.")

@@ -1,0 +1,66 @@
+"""Turn what a user wrote into a typed record, or into a message that names the key."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from scalelab.errors import BadInput
+
+T = TypeVar("T")
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Defaults are left out when it is encoded, so a new key changes no experiment's hash."""
+
+
+def check_name(name: str, known: Collection[str], what: str, where: str = "") -> None:
+    if name in known:
+        return
+    nearest = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Known: {', '.join(known) or 'none'}."
+    raise BadInput(f"{where}{': ' if where else ''}unknown {what} `{name}`. {hint}")
+
+
+def convert(written: object, shape: type[T], where: str = "") -> T:
+    _check_keys(written, inspect.type_info(shape), where)
+    try:
+        # Not strict: 200.0 is a fine integer, and the command line gives numbers as text.
+        return msgspec.convert(written, shape, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `")
+        key = _join(where, re.sub(r"^(key` in `)?\$\.?|`$", "", path).replace("[...]", ".*"))
+        raise BadInput(f"{key}: {cause}" if key else cause) from None
+
+
+def _join(where: str, key: str) -> str:
+    return f"{where}.{key}" if where and key else where or key
+
+
+def _check_keys(written: Any, shape: inspect.Type, where: str) -> None:
+    """msgspec finds these too, but without the nearest valid name."""
+    if isinstance(written, float) and not math.isfinite(written):
+        raise BadInput(f"{where}: {written} is not a finite number")
+    match shape, written:
+        case inspect.Metadata(), _:
+            _check_keys(written, shape.type, where)
+        case inspect.UnionType(), _ if not isinstance(written, str) or inspect.NoneType() in shape.types:
+            for member in shape.types:
+                _check_keys(written, member, where)
+        case inspect.LiteralType(), str():
+            check_name(written, [str(value) for value in shape.values], "value", where)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in shape.fields}
+            for key, value in written.items():
+                check_name(key, fields, "key", where)
+                _check_keys(value, fields[key], _join(where, key))
+        case inspect.DictType(), dict():
+            for key, value in written.items():
+                _check_keys(value, shape.value_type, _join(where, key))
+        case inspect.CollectionType(), list():
+            for index, value in enumerate(written):
+                _check_keys(value, shape.item_type, f"{where}[{index}]")

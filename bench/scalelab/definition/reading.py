@@ -1,0 +1,124 @@
+"""Read an experiment file. All that can be wrong with it is found here, before anything starts."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from scalelab.definition import checks
+from scalelab.definition.claims import resolve_claim, share_guards
+from scalelab.definition.conversion import check_name, convert
+from scalelab.definition.experiment import Arm, ArmExtras, Experiment, ExperimentFile
+from scalelab.definition.metrics import STANDARD, Figure
+from scalelab.definition.settings import GENERAL_KEYS, KEYS, resolve
+from scalelab.definition.workload import Load
+from scalelab.errors import BadInput
+from scalelab_service.settings import ServiceSettings
+
+MAX_FILE_BYTES = 2_000_000
+PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
+
+
+def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
+    """`changes` are settings that override every arm's."""
+    try:
+        if not re.fullmatch(r"\w[\w -]{0,63}", path.stem):
+            raise BadInput("an experiment is named after its file: use up to 64 letters, digits, spaces, - and _.")
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise BadInput(f"the file is over {MAX_FILE_BYTES:,} bytes.")
+        written = convert(tomllib.loads(raw.decode("utf-8-sig")), ExperimentFile)
+        return _resolve(path, written, changes or {})
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid TOML: {error}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) -> Experiment:
+    if written.service:
+        checks.check_path(written.service.ready, "service.ready")
+    arms = {name: _arm(name, table, written, changes) for name, table in (written.arms or {"default": {}}).items()}
+    figures = {name: dict.fromkeys(map(Figure, STANDARD)) for name in arms}
+
+    def want(figure: Figure, arm: str, where: str) -> None:
+        checks.check_figure(figure, arms[arm], written.phases, where)
+        figures[arm][figure] = None
+
+    for index, shown in enumerate(written.figures):
+        for name in arms:
+            want(shown.figure, name, f"figures[{index}]")
+    claims = []
+    for index, claim in enumerate(written.claims):
+        checks.check_metric(claim.metric, f"claims[{index}]")
+        claims.append((claim, resolve_claim(claim, list(arms), f"claims[{index}]")))
+    claims += [(guard, resolve_claim(guard, list(arms), "claims")) for guard in share_guards(claims)]
+    for index, (claim, resolved) in enumerate(claims):
+        want(claim.figure, resolved.subject.arm, f"claims[{index}]")
+        if resolved.over:
+            want(claim.over_figure, resolved.over.arm, f"claims[{index}]")
+    return Experiment(
+        name=path.stem,
+        folder=path.absolute().parent,
+        title=written.title or path.stem,
+        question=" ".join(written.question.split()),
+        timing=written.timing,
+        rounds=written.rounds,
+        quick_scale=written.quick_scale,
+        phases=written.phases,
+        arms=tuple(replace(arm, figures=tuple(figures[name])) for name, arm in arms.items()),
+        claims=tuple(resolved for _, resolved in claims),
+    )
+
+
+def _arm(name: str, table: dict[str, Any], written: ExperimentFile, changes: Mapping[str, Any]) -> Arm:
+    where, service = f"arms.{name}", written.service
+    known = GENERAL_KEYS if service else KEYS
+    extra_keys = [key for key in ArmExtras.__struct_fields__ if service or key not in ("env", "args")]
+    for key in table:
+        check_name(key, [*known, *extra_keys], "key", where)
+    extras = convert({key: value for key, value in table.items() if key in extra_keys}, ArmExtras, where)
+    faults = sorted((*written.faults, *extras.faults), key=lambda fault: -1 if fault.at_s is None else fault.at_s)
+
+    resolve(written.settings, "settings", known)
+    named = written.settings | {key: value for key, value in table.items() if key not in extra_keys}
+    resolve(named, where, known)
+    # If one arm needs the proxies then all get them, so that the arms differ in nothing else.
+    everywhere = [*written.faults, *(fault for other in written.arms.items() for fault in _own_faults(*other))]
+    proxies = {"proxies": True} if any(fault.needs_proxy for fault in everywhere) else {}
+    settings = resolve({**named, **changes, **proxies}, "--set", known)
+
+    by_replica = {}
+    for number, own in written.replica.items():
+        if service or number > settings.stack.replicas:
+            raise BadInput(f"replica.{number}: it needs the lab's own service, with at least {number} replicas.")
+        by_replica[number] = resolve(own, f"replica.{number}", ServiceSettings.__struct_fields__).named
+    if service:
+        service = msgspec.structs.replace(service, command=service.command + extras.args, env=service.env | extras.env)
+    arm = Arm(name, settings, _load(written.load, extras.load, where), tuple(faults), service, by_replica)
+    checks.check_faults(arm)
+    return arm
+
+
+def _own_faults(name: str, table: dict[str, Any]) -> tuple[Any, ...]:
+    return convert({"faults": table.get("faults", [])}, ArmExtras, f"arms.{name}").faults
+
+
+def _load(common: dict[str, Any], own: dict[str, Any], arm_where: str) -> Load:
+    convert(common, Load, "load")
+    # An arm that sets its own pace replaces the common one.
+    replaced = {key for pace, others in PACE_KEYS.items() if pace in own for key in others}
+    replaced |= {"rate_rps", "users", "duration_s"} if "stages" in own else set()
+    where = f"{arm_where}.load" if own else "load"
+    load = convert({key: value for key, value in common.items() if key not in replaced} | own, Load, where)
+    checks.check_load(load, where)
+    return load

@@ -1,0 +1,86 @@
+"""A seeded plan: which request goes in each slot, and when."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalelab.analysis.history import Floats, Integers
+from scalelab.definition.workload import MAX_CONNECTIONS, Call, Keys, Load, fill
+from scalelab.load import schedule
+
+# wrk keeps its timers in a list, so each further connection costs every request a little.
+DEFAULT_MAX_CONNECTIONS = 2000
+# Users go round a plan again when they reach its end, unless its requests are numbered.
+CYCLE_SLOTS = 50_000
+NUMBERED_SLOTS_PER_S = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    load: Load
+    joins_s: Floats
+    leaves_s: Floats
+    kind: Integers
+    key: Integers
+    number: Integers
+    session: Integers
+    cookies: Sequence[str]
+
+    @property
+    def connections(self) -> int:
+        load = self.load
+        if not load.open_loop:
+            # A user who leaves frees a connection only after one more reply, and a later user may be due by then.
+            return min(len(self.joins_s), MAX_CONNECTIONS)
+        # Enough for every request to wait out its deadline.
+        wanted = math.ceil(load.peak * (load.deadline_ms / 1000 + 0.2)) + 10
+        return load.connections or min(wanted, len(self.joins_s) + 1, DEFAULT_MAX_CONNECTIONS)
+
+
+def make_plan(load: Load, seed: int, cookies: Sequence[str] = (), first_number: int = 1) -> Plan:
+    random, mix = np.random.default_rng(seed), load.mix
+    if load.open_loop:
+        joins_s, leaves_s = schedule.arrivals_s(load, random), np.array([])
+        slots = max(1, len(joins_s))
+    else:
+        joins_s, leaves_s = schedule.joins_and_leaves_s(load)
+        per_s = min(NUMBERED_SLOTS_PER_S, load.peak * 1000 / max(load.think_ms, 0.1))
+        numbered = any(request.uses("{n}") for request in mix)
+        slots = math.ceil(per_s * (load.warmup_s + load.measured_s) + load.peak) if numbered else CYCLE_SLOTS
+    weights = np.array([request.weight for request in mix])
+    kind = random.choice(len(mix), slots, p=weights / weights.sum()).astype(np.uint8)
+    key, number, session = (np.full(slots, blank, dtype=np.int32) for blank in (0, 0, -1))
+    for index, request in enumerate(mix):
+        own = np.flatnonzero(kind == index)
+        # A duplicate copies the last request of its kind that was not one.
+        original = np.maximum.accumulate(np.arange(len(own)) * (random.random(len(own)) >= request.duplicate_share))
+        if request.uses("{key}"):
+            key[own] = _draw_keys(load.keys, len(own), random)[original]
+        if request.uses("{n}"):
+            number[own] = own[original] + first_number
+        if request.session:
+            session[own] = random.integers(len(cookies), size=len(own))[original]
+    return Plan(load, joins_s, leaves_s, kind, key, number, session, cookies)
+
+
+def _draw_keys(keys: Keys, count: int, random: np.random.Generator) -> Integers:
+    if keys.distribution == "sweep":
+        drawn = np.arange(count) % keys.count
+    elif keys.distribution == "zipf":
+        weights = np.arange(1, keys.count + 1, dtype=float) ** -keys.exponent
+        drawn = random.choice(keys.count, count, p=weights / weights.sum())
+    else:
+        drawn = random.integers(keys.count, size=count)
+    return np.where(random.random(count) < keys.hot_share, 0, drawn) + 1
+
+
+def spell_out(call: Call, key: int, number: int, cookie: str = "") -> tuple[str, dict[str, str], bytes]:
+    """The path, headers and body of one request."""
+    headers = {name.title(): fill(value, key, number) for name, value in call.headers.items()}
+    if call.body:
+        headers.setdefault("Content-Type", "application/json")
+    if cookie:
+        headers["Cookie"] = "; ".join(filter(None, [headers.get("Cookie"), cookie]))
+    return fill(call.path, key, number), headers, fill(call.body, key, number).encode()

@@ -1,0 +1,1 @@
+"""Prometheus and Grafana: their configuration, rules and dashboard."""

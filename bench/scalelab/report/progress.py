@@ -1,0 +1,50 @@
+"""What is running and how long is left: one live line on a terminal, and a line a step elsewhere."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.live import Live
+from rich.text import Text
+
+from scalelab.report.console import console
+
+
+def minutes(seconds: float) -> str:
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
+
+
+class Progress:
+    def __init__(self, expected_s: float) -> None:
+        self._total_s = expected_s
+        self._done_s = self._took_s = 0.0
+        self._console = console(stderr=True)
+        self._live: Live | None = None
+
+    def extend(self, expected_s: float) -> None:
+        self._total_s += expected_s
+
+    @contextmanager
+    def step(self, label: str, expected_s: float) -> Iterator[None]:
+        self._label, self._step_s, self._began_at, self._drawn_at = label, expected_s, time.monotonic(), 0.0
+        try:
+            if self._console.is_terminal:
+                with Live(self._line(), console=self._console, auto_refresh=False, transient=True) as self._live:
+                    yield
+            else:
+                self._console.print(self._line())
+                yield
+        finally:
+            self._live = None
+            self._done_s += expected_s
+            self._took_s += time.monotonic() - self._began_at
+
+    def tick(self) -> None:
+        if self._live and time.monotonic() - self._drawn_at >= 1:
+            self._drawn_at = time.monotonic()
+            self._live.update(self._line(), refresh=True)
+
+    def _line(self) -> Text:
+        pace = self._took_s / self._done_s if self._done_s else 1
+        left_s = (self._total_s - self._done_s) * pace - min(time.monotonic() - self._began_at, self._step_s * pace)
+        return Text(f"{self._label} (about {minutes(max(0, left_s))} left)", style="dim")

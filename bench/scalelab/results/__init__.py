@@ -1,0 +1,1 @@
+"""Result files: their format, and where and when they are written."""

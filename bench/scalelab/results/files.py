@@ -1,0 +1,71 @@
+"""Result files as bytes: laid out for a readable diff, written atomically, and checked when read."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from scalelab.definition.metrics import metric_of
+from scalelab.errors import BadInput
+from scalelab.results.format import SCHEMA_VERSION, Summary, Trials
+
+T = TypeVar("T", Summary, Trials)
+TRIALS_SUFFIX = ".trials.json"
+
+
+class Versioned(msgspec.Struct):
+    schema_version: object
+
+
+def encode_summary(summary: Summary) -> bytes:
+    """One claim or figure a line."""
+
+    def lay_out(value: Any, depth: int, indent: str) -> str:
+        if not depth or not value or not isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False)
+        inner = indent + "  "
+        if isinstance(value, list):
+            return "[\n" + ",\n".join(inner + lay_out(item, 0, inner) for item in value) + f"\n{indent}]"
+        depths = {key: 0 if key == "tools" and not indent else depth - 1 for key in value}
+        lines = (f"{inner}{lay_out(key, 0, inner)}: {lay_out(value[key], depths[key], inner)}" for key in value)
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+    return (lay_out(msgspec.to_builtins(summary), 3, "") + "\n").encode()
+
+
+def encode_trials(trials: Trials) -> bytes:
+    return msgspec.json.encode(trials) + b"\n"
+
+
+def decode(raw: bytes, shape: type[T], where: object) -> T:
+    try:
+        text = raw.decode("utf-8-sig")
+        version = msgspec.json.decode(text, type=Versioned).schema_version
+        if version != SCHEMA_VERSION:
+            raise BadInput(
+                f"{where}: schema_version is {version!r}, and this scalelab reads {SCHEMA_VERSION}. Upgrade scalelab."
+            )
+        result = msgspec.json.decode(text, type=shape)
+        if isinstance(result, Trials):
+            for key in {key for trial in result.trials for key in trial.figures}:
+                metric_of(key)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{where}: not a result file: {error}. Restore it from git, or delete it.") from None
+    except KeyError as error:
+        raise BadInput(f"{where}: this scalelab does not know the metric {error}. Upgrade scalelab.") from None
+    return result
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise BadInput(f"Could not write {path}: {error.strerror}") from None

@@ -1,0 +1,131 @@
+"""The two result files. A release must open every earlier release's, so add only fields that have a default."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+
+SCHEMA_VERSION = 1
+BUCKET_GROWTH = 1.1
+
+Timing = Literal["delay", "cpu"]
+Verdict = Literal["holds", "refuted", "inconclusive", "not judged"]
+
+
+class Operand(Struct, frozen=True):
+    arm: str
+    figure: str
+
+    def __str__(self) -> str:
+        return f"{self.arm} {self.figure}"
+
+
+class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Bounds on a figure or, with `over`, on its ratio to another."""
+
+    text: str
+    subject: Operand
+    over: Operand | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    theory: float | None = None
+    every_trial: bool = False
+    timing: bool = False
+
+
+class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """As much of an experiment's definition as it takes to judge and explain its trials."""
+
+    title: str
+    question: str
+    timing: Timing
+    arms: dict[str, dict[str, str]]
+    phases: dict[str, tuple[float, float]]
+    claims: list[Claim]
+
+
+class Timeline(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Steps of `step_s` from the end of warm-up. A request is in the step in which it was due."""
+
+    step_s: float
+    outcomes: dict[str, list[int]]
+    answered_p95_ms: list[float | None]
+
+
+class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    arm: str
+    round: int
+    seed: int
+    invalid: str | None = None
+    figures: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    # For each outcome: the first bucket's number, then counts. Bucket b holds latencies up to 1.1**b ms.
+    histograms: dict[str, list[int]] = {}
+    timeline: Timeline | None = None
+    # Replies by replica, and reads by Redis shard.
+    spread: dict[str, int] = {}
+    faults: list[tuple[float, str]] = []
+    send_lag_p99_ms: float | None = None
+
+    def spoilt(self, reason: str | None) -> "Trial":
+        return structs.replace(self, invalid=reason)
+
+
+class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`<experiment>.trials.json`: what the summary and the charts are computed from."""
+
+    schema_version: int
+    experiment: str
+    definition: str
+    testbed: str
+    tools: dict[str, str]
+    commit: str | None
+    date: str
+    outline: Outline
+    quick: bool = False
+    trials: list[Trial]
+
+    def samples(self, operand: Operand) -> dict[int, float]:
+        """A figure's value in each round whose trial was valid and has it."""
+        return {
+            trial.round: trial.figures[operand.figure]
+            for trial in self.trials
+            if trial.arm == operand.arm and not trial.invalid and operand.figure in trial.figures
+        }
+
+    def figures_of(self, arm: str) -> list[str]:
+        return list(dict.fromkeys(key for trial in self.trials if trial.arm == arm for key in trial.figures))
+
+    @property
+    def invalid(self) -> list[Trial]:
+        """Invalid trials that no valid one has replaced."""
+        valid = {(trial.arm, trial.round) for trial in self.trials if not trial.invalid}
+        return [trial for trial in self.trials if (trial.arm, trial.round) not in valid]
+
+
+class Estimate(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A value with its 95% interval. One trial gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Judged(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    claim: str
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    theory: float | None = None
+    verdict: Verdict
+
+
+class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`<experiment>.json`: what people review."""
+
+    schema_version: int
+    experiment: str
+    claims: list[Judged]
+    arms: dict[str, dict[str, Estimate]]
+    title: str
+    definition: str
+    tools: dict[str, str]

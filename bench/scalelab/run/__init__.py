@@ -1,0 +1,1 @@
+"""Running trials: a stack, a load and faults, brought together."""

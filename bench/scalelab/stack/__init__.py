@@ -1,0 +1,1 @@
+"""Finding tools, and starting, watching and stopping processes."""

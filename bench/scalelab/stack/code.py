@@ -1,0 +1,18 @@
+"""Which revision's code a stack runs."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Code:
+    """By default, the code that the harness itself was installed with."""
+
+    python: Path = Path(sys.executable)
+    env: dict[str, str] = field(default_factory=dict)
+    # Where a user's own service is run from.
+    folder: Path | None = None
+
+    def module(self, name: str, *arguments: str) -> list[str]:
+        return [str(self.python), "-P", "-m", name, *arguments]

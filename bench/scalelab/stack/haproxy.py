@@ -1,0 +1,40 @@
+"""HAProxy, with the configuration that the revision under test renders."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+from scalelab import loopback
+from scalelab.errors import CannotMeasure
+from scalelab.stack import linux, tools
+from scalelab.stack.code import Code
+from scalelab.stack.process import Launch
+from scalelab_lb.settings import IDLE_PATH, Balancer
+
+
+def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores) -> Launch:
+    rendered = subprocess.run(
+        code.module("scalelab_lb"),
+        input=msgspec.json.encode(balancer),
+        env=os.environ | code.env,
+        capture_output=True,
+        check=False,
+    )
+    if rendered.returncode:
+        raise CannotMeasure(f"HAProxy's configuration did not render: {rendered.stderr.decode().splitlines()[-1:]}")
+    tool, socket = tools.require("haproxy"), Path(balancer.socket)
+    config = socket.with_suffix(".cfg")
+    config.write_bytes(rendered.stdout)
+
+    def ready() -> None:
+        # The socket is this HAProxy's own. The port may still be answered by the one that it replaces.
+        socket.stat()
+        loopback.require_ok(balancer.port, IDLE_PATH)
+
+    command = [str(tool.path), "-db", "-f", str(config)]
+    return Launch(
+        "haproxy", command, tool.env, ready=ready, port=balancer.port, cores=cores, stop_signal=signal.SIGUSR1
+    )

@@ -1,0 +1,63 @@
+"""Do a fault to a running stack."""
+
+import signal
+
+from msgspec.structs import replace
+
+from scalelab.definition.faults import Fault
+from scalelab.errors import BadInput
+from scalelab.stack import reaper
+from scalelab.stack.process import Process
+from scalelab.stack.stack import Stack
+from scalelab_service.dependencies.switches import Switches
+
+
+def inject(stack: Stack, fault: Fault) -> list[Process]:
+    """Return the processes that it started, without waiting for them: the next fault may be due."""
+    names = fault.select(stack.targets)
+    if fault.action == "add":
+        stack.add_replica()
+    started = (_inject(stack, stack.processes[name], fault) for name in names)
+    return [process for process in started if process]
+
+
+def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
+    action = fault.action
+    if action == "restart" or (action == "heal" and process.stopped):
+        stack.workspace.end([process], crash=True)
+        if dependency := stack.dependencies.get(process.name):
+            dependency.switches = Switches()
+        return stack.start(process.launch)
+    if process.stopped or (process.frozen and action not in ("kill", "thaw", "heal", "freeze")):
+        state = "down" if process.stopped else "frozen"
+        raise BadInput(f"{process.name} is {state}. Bring it back first, with: heal {process.name}")
+    match action:
+        case "kill":
+            stack.workspace.end([process], crash=True)
+        case "stop":
+            process.stopped = True
+            reaper.signal_each(process.family()[:1], process.launch.stop_signal)
+        case "freeze" | "thaw" | "heal":
+            process.frozen = action == "freeze"
+            reaper.signal_each(process.family(), signal.SIGSTOP if process.frozen else signal.SIGCONT)
+            if action == "heal" and (dependency := stack.dependencies.get(process.name)):
+                dependency.switch(Switches(capacity=dependency.switches.capacity))
+        case "flush":
+            stack.shards[process.name].flush_cache()
+        case _:
+            if process.name not in stack.dependencies:
+                raise BadInput(f"`{action}` needs a proxy before {process.name}. Start the lab with --set proxies=on.")
+            dependency = stack.dependencies[process.name]
+            dependency.switch(_switched(dependency.switches, fault))
+    return None
+
+
+def _switched(switches: Switches, fault: Fault) -> Switches:
+    changes: dict[str, dict[str, object]] = {
+        "slow": {"delay_ms": fault.delay_ms, "jitter_ms": fault.jitter_ms, "delay_share": fault.share},
+        "fail": {"fail_share": fault.share},
+        "hang": {"hang": True},
+        "flaky": {"flaky_share": fault.share, "kinds": fault.kinds},
+        "capacity": {"capacity": fault.calls},
+    }
+    return replace(switches, **changes[fault.action])

@@ -1,0 +1,25 @@
+"""What a result says about where it was measured: the CPU, the core count and the tools. Nothing that names a host."""
+
+import platform
+import re
+from importlib import metadata
+
+from scalelab.errors import BadInput
+from scalelab.stack import linux, tools
+
+
+def testbed_name(chosen: str | None = None) -> str:
+    if chosen is not None:
+        if not re.fullmatch(r"\w[\w.-]{0,79}", chosen):
+            raise BadInput(f"--testbed `{chosen}`: use up to 80 letters, digits, dots, - and _.")
+        return chosen
+    model = re.search(r"^model name\s*: (.*)", linux.setting("/proc/cpuinfo") or "", re.MULTILINE)
+    cpu = re.sub(r"\(r\)|\(tm\)|\bcpu\b|processor|@.*|\d+-core|with .*", "", (model[1] if model else "").lower())
+    words = re.findall(r"[a-z0-9]+", cpu) or [platform.system().lower(), platform.machine().lower()]
+    return "-".join([*words, f"{len(linux.usable_cores())}c", tools.require("haproxy").source])
+
+
+def versions() -> dict[str, str]:
+    programs = {name.removesuffix("-server"): tools.require(name).version for name in tools.MEASURING}
+    libraries = {name: metadata.version(name) for name in ("falcon", "granian")}
+    return {**programs, "python": platform.python_version(), **libraries}
