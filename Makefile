@@ -4,7 +4,7 @@ SCALELAB := $(BIN)/scalelab
 SOURCES := service lb bench scripts
 
 .DEFAULT_GOAL := help
-.PHONY: help setup bench-all up doctor test lint generated lock clean
+.PHONY: help setup bench-all bench-micro diff gate report up doctor test test-browser lint generated lock clean
 # Two benchmarks side by side would measure each other.
 .NOTPARALLEL:
 
@@ -15,8 +15,21 @@ help: ## Show this list
 bench-%: setup ## Run one experiment; start with bench-baseline
 	@$(SCALELAB) run $* $(ARGS)
 
-bench-all: setup ## Run every experiment
+bench-all: setup ## Run every experiment and the microbenchmarks, and compare with the committed results
 	@$(SCALELAB) run --all $(ARGS)
+
+bench-micro: setup ## Time each pattern's own code with pyperf
+	@$(SCALELAB) micro $(ARGS)
+
+diff: setup ## Show the figures that moved since the committed results
+	@$(SCALELAB) diff $(ARGS)
+
+gate: setup ## Measure the working tree beside a revision: make gate BASE=main
+	@test -n "$$BASE" || { echo "Name the revision to measure against, as in: make gate BASE=main" >&2; exit 2; }
+	@$(SCALELAB) gate --base "$$BASE" $(ARGS)
+
+report: setup ## Write report.html from the results
+	@$(SCALELAB) report $(ARGS)
 
 up: setup ## Start the live lab, until Ctrl-C
 	@$(SCALELAB) up $(ARGS)
@@ -26,6 +39,9 @@ doctor: setup ## Show tools, versions and sources of noise
 
 test: setup ## Run the tests, against the real servers
 	$(BIN)/python -m pytest $(ARGS)
+
+test-browser: setup ## Check the HTML report in Chromium, which must be on PATH
+	$(BIN)/python -m pytest -m browser $(ARGS)
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -26,3 +26,7 @@ class BadInput(ScalelabError):
 
 class CannotMeasure(ScalelabError):
     exit = Exit.NOT_MEASURED
+
+
+class WrongReply(CannotMeasure):
+    """The service answers, but not as it should."""

@@ -1,5 +1,6 @@
 """Questions to git. None of them changes the checkout."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 from scalelab.errors import BadInput
 
 
-def ask(*words: str, folder: Path = Path(), stdin: bytes | None = None) -> bytes | None:
+def ask(*words: str, folder: Path = Path(), stdin: bytes | None = None, index: Path | None = None) -> bytes | None:
     """What git prints, or None where there is no git, no repository or no answer."""
     if not shutil.which("git"):
         return None
     command = ["git", "--no-optional-locks", "-C", str(folder), *words]
-    done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+    env = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    done = subprocess.run(command, input=stdin, env=env, capture_output=True, check=False)
     return None if done.returncode else done.stdout
 
 

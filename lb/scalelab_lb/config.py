@@ -33,8 +33,7 @@ def render(balancer: Balancer) -> str:
     if balancer.edge_cache:
         sections["cache edge"] = iter(["total-max-size 64", "max-object-size 1000000", "max-age 3600"])
     if balancer.metrics_port:
-        exporter = "http-request use-service prometheus-exporter"
-        sections["frontend metrics"] = iter([f"bind 127.0.0.1:{balancer.metrics_port}", exporter])
+        sections["listen metrics"] = _metrics(balancer)
     return "\n".join(f"{name}\n" + "".join(f"    {line}\n" for line in lines) for name, lines in sections.items())
 
 
@@ -71,7 +70,7 @@ def _defaults(balancer: Balancer) -> Iterator[str]:
 def _frontend(balancer: Balancer) -> Iterator[str]:
     yield f"bind 127.0.0.1:{balancer.port}"
     yield "option idle-close-on-response"
-    # wrk is not told which request a reset connection carried. This log of abnormal ends is.
+    # wrk cannot tell a request that was reset from one that still waits. This log of abnormal ends can.
     yield "log global"
     yield "option dontlog-normal"
     yield "option dontlognull"
@@ -104,7 +103,8 @@ def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
         yield "http-request cache-use edge"
         yield "http-response cache-store edge"
     if settings.health_checks:
-        yield f"option httpchk GET {_literal(balancer.health_path)}"
+        yield "option httpchk"
+        yield f"http-check send meth GET uri {_literal(balancer.health_path)} ver HTTP/1.1 hdr host 127.0.0.1"
         yield "timeout check 1s"
         yield "default-server check inter 500ms fastinter 100ms downinter 200ms fall 2 rise 2"
     for server in balancer.servers:
@@ -115,3 +115,15 @@ def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
         words += [f"cookie {name}"] if settings.sticky else []
         words += ["disabled"] if server.spare else []
         yield " ".join(words)
+
+
+def _metrics(balancer: Balancer) -> Iterator[str]:
+    """One address for Prometheus, which stays the same while replicas come and go on new ports."""
+    yield f"bind 127.0.0.1:{balancer.metrics_port}"
+    yield "retries 0"
+    yield "option httpclose"
+    yield "http-request deny unless { path /metrics } METH_GET"
+    yield "http-request use-service prometheus-exporter unless { url_param(replica) -m found }"
+    for server in balancer.servers:
+        yield f"use-server api-{server.number} if {{ url_param(replica) api-{server.number} }}"
+        yield f"server api-{server.number} 127.0.0.1:{server.port} weight 0"

@@ -33,6 +33,9 @@ class Observed:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        if scope["http_version"] == "1":
+            # Granian's name for HTTP/1.0, which Falcon would refuse.
+            scope["http_version"] = "1.0"
         status, degraded, started_at = CANCELLED, False, perf_counter()
 
         def send_noted(message: Message) -> Awaitable[None]:

@@ -34,11 +34,7 @@ def exit_code(trials: Trials, summary: Summary) -> Exit:
 
 
 def judge(claim: Claim, trials: Trials) -> Judged:
-    by_round = trials.samples(claim.subject)
-    if claim.over:
-        divisors = trials.samples(claim.over)
-        by_round = {n: value / divisors[n] for n, value in by_round.items() if divisors.get(n)}
-    samples = list(by_round.values())
+    samples = trials.claimed(claim)
     skipped = trials.quick and claim.timing
     theory = claim.theory and significant(claim.theory)
     if not samples:

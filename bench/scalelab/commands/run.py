@@ -9,10 +9,12 @@ from rich.text import Text
 from scalelab.analysis.comparison import Comparison
 from scalelab.analysis.verdicts import exit_code, summarise
 from scalelab.definition.experiment import Experiment
-from scalelab.definition.locating import every_experiment, locate
+from scalelab.definition.locating import BUILT_IN, every_experiment, locate
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, Exit, worst
+from scalelab.micro import session as microbenchmarks
+from scalelab.monitoring.monitor import Monitor
 from scalelab.report.changes import findings_of
 from scalelab.report.console import coloured, console, table
 from scalelab.report.findings import Finding, Findings
@@ -38,6 +40,10 @@ class RunOptions:
     watch: bool = False
     junit: Path | None = None
 
+    @property
+    def reviewable(self) -> bool:
+        return not (self.quick or self.assignments or self.watch)
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -59,22 +65,25 @@ class Finished:
 def run(names: list[str], everything: bool, shard: str | None, options: RunOptions) -> Exit:
     if bool(names) == everything:
         raise BadInput("Name the experiments to run, or pass --all. `scalelab list` shows them.")
-    if options.record and (options.quick or options.assignments):
-        raise BadInput("--record cannot go with --quick or --set: such runs never replace reviewed results.")
+    if options.record and not options.reviewable:
+        raise BadInput("--record cannot go with --quick, --set or --watch: such runs never replace reviewed results.")
     changes = parse_assignments(options.assignments)
     paths = list(every_experiment().values() if everything else dict.fromkeys(map(locate, names)))
     experiments = [read_experiment(path, changes) for path in paths]
     if len({experiment.name for experiment in experiments}) < len(experiments):
         raise BadInput("Two of these files have the same name, so their results would overwrite each other.")
     experiments = [experiment.quick() if options.quick else experiment for experiment in experiments]
-    return _run(_share_of(experiments, shard) if shard else experiments, options)
+    # The microbenchmarks judge nothing but time, and belong to the lab's own suite. They go with the last shard.
+    lab_suite = everything and paths[0].parent == BUILT_IN
+    micro = lab_suite and options.reviewable and (not shard or len(set(shard.split("/"))) == 1)
+    return measure(share_of(experiments, shard) if shard else experiments, options, micro=micro)
 
 
 def _duration_s(experiment: Experiment) -> float:
     return experiment.rounds * sum(map(expected_s, experiment.arms))
 
 
-def _share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
+def share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
     """Longest first, each to the shard with the least so far."""
     own, _, count = shard.partition("/")
     if not (own.isdecimal() and count.isdecimal() and 1 <= int(own) <= int(count) <= 1000):
@@ -85,34 +94,39 @@ def _share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
     return [experiment for experiment in experiments if experiment in shards[int(own) - 1]]
 
 
-def _run(experiments: list[Experiment], options: RunOptions) -> Exit:
+def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) -> Exit:
     tools.fetch(*tools.MEASURING)
     testbed = testbed_name(options.testbed)
-    snapshots = {experiment.name: Snapshots(options.results, testbed, experiment.name) for experiment in experiments}
+    names = [experiment.name for experiment in experiments] + [microbenchmarks.NAME] * micro
+    snapshots = {name: Snapshots(options.results, testbed, name) for name in names}
     folder = new_run_folder(options.results)
     if not linux.PRESENT:
         console(stderr=True).print(f"This is not Linux: {linux.LOSSES}.")
     finished = []
     with Workspace() as workspace, ExitStack() as cleanup:
-        watch = None
+        metrics_port = None
         if options.watch:
-            from scalelab.monitoring.monitor import Monitor
-
-            monitor = cleanup.enter_context(Monitor(workspace, folder / "monitoring"))
+            monitor = cleanup.enter_context(Monitor(workspace, folder / "logs"))
+            arms = [arm for experiment in experiments for arm in experiment.arms if arm.service is None]
+            monitor.start(max((arm.settings.stack.replicas + arm.spare_replicas for arm in arms), default=0))
+            monitor.wait_until_scraping()
             console().print(*(f"{name}: {url}" for name, url in monitor.addresses.items()), sep="\n")
-            watch = monitor.follow
-        runner = Runner(workspace, testbed, folder / "logs", Progress(sum(map(_duration_s, experiments))), watch)
+            metrics_port = monitor.metrics_port
+        progress = Progress(sum(map(_duration_s, experiments)) + microbenchmarks.EXPECTED_S * micro)
+        runner = Runner(workspace, testbed, folder / "logs", progress, metrics_port)
         for experiment in experiments:
             trials = runner.run(experiment, quick=options.quick)
             finished.append(conclude(trials, snapshots[experiment.name], folder, options))
+        if micro:
+            trials = microbenchmarks.run(workspace, testbed, folder, progress)
+            finished.append(conclude(trials, snapshots[trials.experiment], folder, options))
     return close(finished, options)
 
 
 def conclude(trials: Trials, snapshots: Snapshots, folder: Path, options: RunOptions) -> Finished:
     """Save one experiment's result, and show it."""
     summary = summarise(trials)
-    reviewable = not (options.quick or options.assignments)
-    saved = snapshots.save(trials, summary, folder, reviewable=reviewable, record=options.record)
+    saved = snapshots.save(trials, summary, folder, reviewable=options.reviewable, record=options.record)
     # Recording accepts what was measured.
     finished = Finished(trials, summary, None if options.record else saved.comparison)
     print_result(trials, summary)

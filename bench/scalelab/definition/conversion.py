@@ -3,7 +3,9 @@
 import difflib
 import math
 import re
+import tomllib
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +14,7 @@ from msgspec import inspect
 from scalelab.errors import BadInput
 
 T = TypeVar("T")
+MAX_FILE_BYTES = 2_000_000
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -35,6 +38,23 @@ def convert(written: object, shape: type[T], where: str = "") -> T:
         cause, _, path = str(error).partition(" - at `")
         key = _join(where, re.sub(r"^(key` in `)?\$\.?|`$", "", path).replace("[...]", ".*"))
         raise BadInput(f"{key}: {cause}" if key else cause) from None
+
+
+def read_toml(path: Path, shape: type[T]) -> T:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise BadInput(f"the file is over {MAX_FILE_BYTES:,} bytes.")
+        return convert(tomllib.loads(raw.decode("utf-8-sig")), shape)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid TOML: {error}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
 
 
 def _join(where: str, key: str) -> str:

@@ -27,6 +27,7 @@ Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
 
 class Service(Record, frozen=True, kw_only=True):
     command: Command
+    folder: Word = "."
     ready: str = "/"
     ready_timeout_s: Annotated[float, Meta(gt=0, le=600)] = 30
     env: Environment = {}
@@ -44,6 +45,12 @@ class ArmExtras(Record, frozen=True, kw_only=True):
     faults: tuple[Fault, ...] = ()
 
 
+class Gate(Record, frozen=True, kw_only=True):
+    """By metric. The gate judges these besides its usual ones."""
+
+    tolerance_percent: dict[str, Annotated[float, Meta(gt=0, le=1000)]] = {}
+
+
 class ExperimentFile(Record, frozen=True, kw_only=True):
     title: str = ""
     question: str = ""
@@ -51,6 +58,7 @@ class ExperimentFile(Record, frozen=True, kw_only=True):
     rounds: Annotated[int, Meta(ge=2, le=30)] = 3
     quick_scale: Annotated[float, Meta(gt=0, le=1)] = 0.5
     service: Service | None = None
+    gate: Gate = Gate()
     settings: dict[str, Any] = {}
     replica: dict[Annotated[int, Meta(ge=1)], dict[str, Any]] = {}
     load: dict[str, Any] = {}
@@ -120,6 +128,7 @@ class Experiment:
     phases: dict[str, tuple[float, float]]
     arms: tuple[Arm, ...]
     claims: tuple[Claim, ...]
+    tolerance_percent: dict[str, float]
 
     @property
     def outline(self) -> Outline:
@@ -136,7 +145,8 @@ class Experiment:
     def definition(self) -> str:
         """A hash of all that shapes the measurements. Results with different hashes are not comparable."""
         arms = [(a.name, a.settings.named, a.load, a.faults, a.service, a.by_replica) for a in self.arms]
-        return hashlib.sha256(msgspec.json.encode([self.timing, self.phases, arms], order="sorted")).hexdigest()[:16]
+        shaping = msgspec.to_builtins([self.timing, self.phases, arms], str_keys=True)
+        return hashlib.sha256(msgspec.json.encode(shaping, order="sorted")).hexdigest()[:16]
 
     def quick(self) -> "Experiment":
         """One round, with every time on the timeline shrunk by `quick_scale`."""

@@ -1,16 +1,27 @@
 """Find experiment files: the built-in ones, and those in the user's own `experiments` folder."""
 
+import re
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
 from scalelab.definition.conversion import check_name
 
+EXPERIMENT_NAME = re.compile(r"(?!micro$)\w[\w -]{0,63}")
+NAME_RULE = "an experiment is named after its file: up to 64 letters, digits, spaces, - and _, and not `micro`."
 OWN_FOLDER = Path("experiments")
 BUILT_IN = Path(str(resources.files("scalelab") / "experiments"))
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
+    stems = (path.stem for path in folder.glob("*.toml") if not path.name.startswith("."))
+    return {name: folder / f"{name}.toml" for name in in_teaching_order(stems)}
+
+
+def in_teaching_order(names: Iterable[str]) -> list[str]:
+    """Those that order.txt does not list follow, by name."""
+    order = (BUILT_IN / "order.txt").read_text().split()
+    return sorted(names, key=lambda name: (order.index(name) if name in order else len(order), name))
 
 
 def every_experiment() -> dict[str, Path]:
@@ -18,8 +29,12 @@ def every_experiment() -> dict[str, Path]:
     return files_in(OWN_FOLDER) or files_in(BUILT_IN)
 
 
+def is_file_name(name: str) -> bool:
+    return name.lower().endswith(".toml") or "/" in name
+
+
 def locate(name: str) -> Path:
-    if name.lower().endswith(".toml") or "/" in name:
+    if is_file_name(name):
         return Path(name)
     known = files_in(BUILT_IN) | files_in(OWN_FOLDER)
     check_name(name, known, "experiment")

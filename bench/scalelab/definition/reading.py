@@ -1,8 +1,8 @@
 """Read an experiment file. All that can be wrong with it is found here, before anything starts."""
 
-import re
-import tomllib
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,35 +11,25 @@ import msgspec
 
 from scalelab.definition import checks
 from scalelab.definition.claims import resolve_claim, share_guards
-from scalelab.definition.conversion import check_name, convert
+from scalelab.definition.conversion import check_name, convert, read_toml
 from scalelab.definition.experiment import Arm, ArmExtras, Experiment, ExperimentFile
+from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE
 from scalelab.definition.metrics import STANDARD, Figure
 from scalelab.definition.settings import GENERAL_KEYS, KEYS, resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput
 from scalelab_service.settings import ServiceSettings
 
-MAX_FILE_BYTES = 2_000_000
 PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
 
 
 def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
     """`changes` are settings that override every arm's."""
+    written = read_toml(path, ExperimentFile)
     try:
-        if not re.fullmatch(r"\w[\w -]{0,63}", path.stem):
-            raise BadInput("an experiment is named after its file: use up to 64 letters, digits, spaces, - and _.")
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise BadInput(f"the file is over {MAX_FILE_BYTES:,} bytes.")
-        written = convert(tomllib.loads(raw.decode("utf-8-sig")), ExperimentFile)
+        if not EXPERIMENT_NAME.fullmatch(unicodedata.normalize("NFC", path.stem)):
+            raise BadInput(NAME_RULE)
         return _resolve(path, written, changes or {})
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -57,6 +47,9 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     for index, shown in enumerate(written.figures):
         for name in arms:
             want(shown.figure, name, f"figures[{index}]")
+    for metric in written.gate.tolerance_percent:
+        for arm in arms.values():
+            checks.check_figure(Figure(metric), arm, {}, "gate.tolerance_percent")
     claims = []
     for index, claim in enumerate(written.claims):
         checks.check_metric(claim.metric, f"claims[{index}]")
@@ -66,6 +59,10 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
         want(claim.figure, resolved.subject.arm, f"claims[{index}]")
         if resolved.over:
             want(claim.over_figure, resolved.over.arm, f"claims[{index}]")
+    # The first claim's figure is the headline, so each arm reports it if it can.
+    for name in arms if claims else ():
+        with suppress(BadInput):
+            want(claims[0][0].figure, name, "")
     return Experiment(
         name=path.stem,
         folder=path.absolute().parent,
@@ -77,6 +74,7 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
         phases=written.phases,
         arms=tuple(replace(arm, figures=tuple(figures[name])) for name, arm in arms.items()),
         claims=tuple(resolved for _, resolved in claims),
+        tolerance_percent=written.gate.tolerance_percent,
     )
 
 

@@ -13,8 +13,8 @@ from scalelab.load.plan import Plan
 EVENT = np.dtype([("at", "f8"), ("slot", "u4"), ("value", "u2"), ("replica", "u1"), ("kind", "u1")])
 START, SENT, REPLY, DEGRADED_REPLY, WRONG_REPLY = range(5)
 LAG_UNIT_MS = 0.01
-# HAProxy's end states that begin with these mean that the replica, or HAProxy itself, broke the request off.
-BROKEN_OFF = re.compile(rb" slot=(\d+) end=[SPDRI]")
+# HAProxy's end states for a request that was still open when wrk left (C), or when its own timeout came (c, s).
+STILL_WAITING = re.compile(rb" slot=(\d+) end=[Ccs]")
 
 
 def read_bodies(path: Path) -> dict[int, bytes]:
@@ -28,8 +28,8 @@ def read_bodies(path: Path) -> dict[int, bytes]:
     return bodies
 
 
-def broken_slots(haproxy_log: Iterable[bytes]) -> set[int]:
-    return {int(found[1]) for line in haproxy_log if (found := BROKEN_OFF.search(line))}
+def waiting_slots(haproxy_log: Iterable[bytes]) -> set[int]:
+    return {int(found[1]) for line in haproxy_log if (found := STILL_WAITING.search(line))}
 
 
 def own_lag_ms(plan: Plan, events: np.ndarray) -> Floats:
@@ -39,7 +39,7 @@ def own_lag_ms(plan: Plan, events: np.ndarray) -> Floats:
     return lag_ms
 
 
-def build_history(plan: Plan, events: np.ndarray, broken: Collection[int], bodies: dict[int, bytes]) -> History:
+def build_history(plan: Plan, events: np.ndarray, waiting: Collection[int], bodies: dict[int, bytes]) -> History:
     load = plan.load
     sent_at = events["at"][events["kind"] == SENT]
     replies = events[events["kind"] >= REPLY]
@@ -71,7 +71,8 @@ def build_history(plan: Plan, events: np.ndarray, broken: Collection[int], bodie
     outcome[((status == 429) | (status == 503)) & (replica > 0)] = REJECTED
     outcome[good & (mark == REPLY)] = OK
     outcome[good & (mark == DEGRADED_REPLY)] = DEGRADED
-    outcome[~(done_s - due_s <= load.deadline_ms / 1000)] = TIMED_OUT
-    outcome[[slot for slot in broken if slot < count and np.isnan(done_s[slot])]] = FAILED
+    outcome[done_s - due_s > load.deadline_ms / 1000] = TIMED_OUT
+    # Any other request with no reply had its connection reset, which HAProxy does without a word.
+    outcome[[slot for slot in waiting if slot < count and np.isnan(done_s[slot])]] = TIMED_OUT
     outcome[np.isnan(sent_s)] = UNSENT
     return History(due_s, sent_s, done_s, outcome, status, replica, kind, key, number, session, bodies)

@@ -4,7 +4,7 @@ import msgspec
 
 from scalelab import loopback
 from scalelab.definition.workload import Call, Load
-from scalelab.errors import CannotMeasure
+from scalelab.errors import CannotMeasure, WrongReply
 from scalelab.load.plan import spell_out
 
 CATALOG = [
@@ -20,7 +20,7 @@ def check_catalog(port: int) -> None:
     except msgspec.DecodeError:
         right = False
     if not right:
-        raise CannotMeasure(f"GET /api/products does not give the 50 products, but {body[:200]!r}")
+        raise WrongReply(f"GET /api/products does not give the 50 products, but {body[:200]!r}")
 
 
 def open_sessions(port: int, load: Load) -> list[str]:
@@ -55,7 +55,7 @@ def _call(port: int, call: Call, number: int = 0, cookie: str = "") -> loopback.
     except OSError as error:
         raise CannotMeasure(f"{what} got no reply: {error}") from None
     if reply.status not in call.expected_statuses:
-        raise CannotMeasure(f"{what} gave the unexpected status {reply.status}: {reply.body[:200]!r}")
+        raise WrongReply(f"{what} gave the unexpected status {reply.status}: {reply.body[:200]!r}")
     if call.expect_text.encode() not in reply.body:
-        raise CannotMeasure(f"{what} gave a reply without {call.expect_text!r}: {reply.body[:200]!r}")
+        raise WrongReply(f"{what} gave a reply without {call.expect_text!r}: {reply.body[:200]!r}")
     return reply

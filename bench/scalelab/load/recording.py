@@ -22,6 +22,8 @@ from scalelab.stack.workspace import Workspace
 MAX_LAG_P99_MS = 50
 MAX_BUSY_SHARE = 0.95
 DRAIN_MARGIN_S = 0.3
+# For HAProxy to log the requests that wrk has left open.
+LOGGING_S = 0.25
 
 
 def clock() -> float:
@@ -87,11 +89,12 @@ class Recording:
             # wrk flushes the log as it exits.
             reaper.signal_group(self._wrk.pid, self._launch.stop_signal)
             self._wrk.wait_for_success(timeout_s=15)
+            time.sleep(LOGGING_S)
         events = np.fromfile(self._folder / "events", log.EVENT)
         with (self._logs / "haproxy.log").open("rb") as haproxy_log:
             haproxy_log.seek(self._log_offset)
-            broken = log.broken_slots(haproxy_log)
-        history = log.build_history(self._plan, events, broken, log.read_bodies(self._folder / "bodies"))
+            waiting = log.waiting_slots(haproxy_log)
+        history = log.build_history(self._plan, events, waiting, log.read_bodies(self._folder / "bodies"))
         lag_ms = log.own_lag_ms(self._plan, events)
         lag_p99_ms = float(np.quantile(lag_ms, 0.99)) if len(lag_ms) else 0
         fell_behind = None

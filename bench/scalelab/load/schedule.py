@@ -8,9 +8,6 @@ import numpy as np
 from scalelab.analysis.history import Floats
 from scalelab.definition.workload import Load
 
-# Users who all joined in the same instant would march in step.
-STAGGER_S = 0.1
-
 
 def _segments(load: Load) -> Iterator[tuple[float, float, float, float]]:
     """Start, duration, and the level at each end. Warm-up runs at the level that the first stage begins with."""
@@ -43,7 +40,9 @@ def arrivals_s(load: Load, random: np.random.Generator) -> Floats:
 def joins_and_leaves_s(load: Load) -> tuple[Floats, Floats]:
     joins_s, leaves_s, users = [], [], 0.0
     for start_s, duration_s, low, high in _segments(load):
-        spread_s = duration_s if low != high else min(duration_s, max(STAGGER_S, load.think_ms / 1000))
+        # Users who all joined in the same instant would march in step.
+        stagger_s = max(0.01, load.think_ms / 1000, load.warmup_s * 2 / 3 if start_s == 0 else 0)
+        spread_s = duration_s if low != high else min(duration_s, stagger_s)
         steps = np.linspace(0, spread_s, int(abs(high - users)), endpoint=False)
         if high > users:
             joins_s += (start_s + steps).tolist()

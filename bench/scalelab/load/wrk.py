@@ -51,7 +51,8 @@ def _request_file(plan: Plan, firsts: np.ndarray, port: int, keep_bodies: bool) 
     yield 0.02 + plan.connections * 0.0001
     yield -1 if load.open_loop else load.think_ms / 1000
     yield load.warmup_s + load.measured_s
-    yield f"GET {IDLE_PATH} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode()
+    # wrk mixes the headers of a reply that was cut off into the next one's, so this must overwrite the slot.
+    yield f"GET {IDLE_PATH} HTTP/1.1\r\nHost: {host}\r\nX-Slot: none\r\n\r\n".encode()
     yield len(firsts)
     for slot in firsts:
         request = mix[plan.kind[slot]]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from scalelab.analysis.comparison import Change, Comparison
 from scalelab.analysis.statistics import significant
-from scalelab.definition.metrics import metric_of
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.wording import amount
 
@@ -27,16 +26,16 @@ def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findin
 
 
 def _finding(change: Change) -> Finding:
-    unit = metric_of(change.figure).unit
     ends = [significant(100 * end / change.old) if change.old and math.isfinite(end) else None for end in change.change]
     return Finding(
         benchmark=f"{change.experiment}/{change.arm}",
         figure=change.figure,
+        unit=change.unit,
         old=significant(change.old),
         new=significant(change.new),
         change_percent=ends[0],
         low_percent=ends[1],
         high_percent=ends[2],
         verdict="suspicion" if change.suspicion and change.judgement == "regression" else change.judgement,
-        note="" if change.old else f"by {amount(change.change.value, unit)}",
+        note="" if change.old else f"by {amount(change.change.value, change.unit)}",
     )

@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from scalelab.definition.metrics import metric_of
 from scalelab.report.console import coloured, console, table
 from scalelab.report.wording import amount, number
 
@@ -18,6 +17,7 @@ JUNIT_TAGS = {"regression": "failure", "refuted": "failure", "invalid": "error",
 class Finding:
     benchmark: str
     figure: str
+    unit: str = ""
     old: float | None = None
     new: float | None = None
     change_percent: float | None = None
@@ -27,7 +27,7 @@ class Finding:
     note: str = ""
 
     def cells(self) -> list[str]:
-        sides = ("" if one is None else amount(one, metric_of(self.figure).unit) for one in (self.old, self.new))
+        sides = ("" if one is None else amount(one, self.unit) for one in (self.old, self.new))
         low, high = _percent(self.low_percent), _percent(self.high_percent)
         interval = f"{low} to {high}" if low and high else ""
         return [self.benchmark, self.figure, *sides, _percent(self.change_percent), interval, self.verdict, self.note]

@@ -15,7 +15,7 @@ def minutes(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, expected_s: float) -> None:
+    def __init__(self, expected_s: float = 0) -> None:
         self._total_s = expected_s
         self._done_s = self._took_s = 0.0
         self._console = console(stderr=True)
@@ -25,7 +25,9 @@ class Progress:
         self._total_s += expected_s
 
     @contextmanager
-    def step(self, label: str, expected_s: float) -> Iterator[None]:
+    def step(self, label: str, expected_s: float = 0, until: float | None = None) -> Iterator[None]:
+        """Work that has a time limit, and no known length, gives that limit as `until`, on the monotonic clock."""
+        self._until = until
         self._label, self._step_s, self._began_at, self._drawn_at = label, expected_s, time.monotonic(), 0.0
         try:
             if self._console.is_terminal:
@@ -45,6 +47,10 @@ class Progress:
             self._live.update(self._line(), refresh=True)
 
     def _line(self) -> Text:
+        if self._until is not None:
+            return Text(f"{self._label} (at most {minutes(max(0, self._until - time.monotonic()))} left)", style="dim")
+        if not self._total_s:
+            return Text(self._label, style="dim")
         pace = self._took_s / self._done_s if self._done_s else 1
         left_s = (self._total_s - self._done_s) * pace - min(time.monotonic() - self._began_at, self._step_s * pace)
         return Text(f"{self._label} (about {minutes(max(0, left_s))} left)", style="dim")

@@ -9,9 +9,9 @@ import msgspec
 
 from scalelab.definition.metrics import metric_of
 from scalelab.errors import BadInput
-from scalelab.results.format import SCHEMA_VERSION, Summary, Trials
+from scalelab.results.format import SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
 
-T = TypeVar("T", Summary, Trials)
+T = TypeVar("T", Summary, Trials, Capacity, Calibration)
 TRIALS_SUFFIX = ".trials.json"
 
 
@@ -33,6 +33,10 @@ def encode_summary(summary: Summary) -> bytes:
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
     return (lay_out(msgspec.to_builtins(summary), 3, "") + "\n").encode()
+
+
+def encode_indented(result: Capacity | Calibration) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(result)) + b"\n"
 
 
 def encode_trials(trials: Trials) -> bytes:

@@ -1,4 +1,4 @@
-"""The two result files. A release must open every earlier release's, so add only fields that have a default."""
+"""The result files. A release must open every earlier release's, so add only fields that have a default."""
 
 from typing import Literal
 
@@ -92,6 +92,14 @@ class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):
             if trial.arm == operand.arm and not trial.invalid and operand.figure in trial.figures
         }
 
+    def claimed(self, claim: Claim) -> list[float]:
+        """The value that a claim bounds, in each round that has one."""
+        values = self.samples(claim.subject)
+        if claim.over is None:
+            return list(values.values())
+        divisors = self.samples(claim.over)
+        return [value / divisors[number] for number, value in values.items() if divisors.get(number)]
+
     def figures_of(self, arm: str) -> list[str]:
         return list(dict.fromkeys(key for trial in self.trials if trial.arm == arm for key in trial.figures))
 
@@ -128,4 +136,51 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     arms: dict[str, dict[str, Estimate]]
     title: str
     definition: str
+    tools: dict[str, str]
+
+
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    rate_rps: float
+    holds: bool
+    figures: dict[str, float]
+
+
+class Curve(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    replicas: int
+    capacity_rps: float
+    # The search ended at the generator's limit and not the service's.
+    lower_bound: bool = False
+    theory_rps: float | None = None
+    steps: list[Step]
+
+
+class Capacity(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`capacity/<experiment>.json`: latency against load."""
+
+    schema_version: int
+    experiment: str
+    arm: dict[str, str]
+    p99_ms: float
+    ok_share: float
+    step_s: float
+    curves: list[Curve]
+    tools: dict[str, str]
+
+
+class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a set of gate runs ended."""
+
+    verdicts: dict[str, int]
+    median_s: float
+    longest_s: float | None = None
+    mean_cpu_change_percent: float | None = None
+
+
+class Calibration(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`calibration/gate.json`: what the gate can resolve on one testbed."""
+
+    schema_version: int
+    recorded_rounds: dict[str, int]
+    resampled: dict[str, Tally]
+    real: dict[str, Tally]
     tools: dict[str, str]

@@ -69,4 +69,5 @@ def _change(old: Result, new: Result, comparison: Comparison) -> str | None:
         return "the definition changed"
     if [claim.verdict for claim in old.summary.claims] != [claim.verdict for claim in new.summary.claims]:
         return "a verdict changed"
-    return "a claimed figure moved" if any(not change.suspicion for change in comparison.moved) else None
+    claimed = bool(new.trials.outline.claims)
+    return "a figure moved" if any(claimed or not change.suspicion for change in comparison.moved) else None

@@ -1,7 +1,6 @@
 """Run an experiment: its arms take shuffled turns, round after round, each on a fresh stack."""
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,8 +61,7 @@ class Runner:
     testbed: str
     logs: Path
     progress: Progress
-    # Told of each stack as it starts or changes.
-    watch: Callable[[Stack], None] | None = None
+    metrics_port: int | None = None
 
     def run(self, experiment: Experiment, *, quick: bool = False) -> Trials:
         trials: list[Trial] = []
@@ -87,7 +85,7 @@ class Runner:
                         if not trials:
                             build(self.workspace, arm, experiment.folder, self.logs / experiment.name)
                         for _ in range(TRIES):
-                            trials.append(self._trial(experiment, arm, blank))
+                            trials.append(self.trial(experiment, arm, blank))
                             if not trials[-1].invalid:
                                 break
                     except CannotMeasure as error:
@@ -95,22 +93,16 @@ class Runner:
                 if trials[-1].invalid:
                     return
 
-    def _trial(self, experiment: Experiment, arm: Arm, blank: Trial) -> Trial:
+    def trial(self, experiment: Experiment, arm: Arm, blank: Trial) -> Trial:
         options = StackOptions(
             logs=self.logs / experiment.name / f"{arm.name}-{blank.round}",
             code=Code(folder=experiment.folder),
             placement=placement_for(experiment, arm),
             seed=blank.seed,
-            monitored=self.watch is not None,
+            metrics_port=self.metrics_port,
         )
         with Stack(self.workspace, arm, options) as stack:
-
-            def tick() -> None:
-                self.progress.tick()
-                if self.watch:
-                    self.watch(stack)
-
-            seen = Driver(stack, tick).observe(arm, blank.seed)
+            seen = Driver(stack, self.progress.tick).observe(arm, blank.seed)
         return digest(
             seen.evidence, arm.figures, experiment.phases, blank.spoilt(seen.fell_behind), seen.send_lag_p99_ms
         )

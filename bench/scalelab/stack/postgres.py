@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -29,6 +30,7 @@ SETTINGS = {
 OWN_SESSION = "-c pg_stat_statements.track=none"
 
 _templates: WeakKeyDictionary[Workspace, tuple[tools.Tool, Path]] = WeakKeyDictionary()
+_making_template = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class Postgres:
             raise ConnectionError(str(error).strip()) from None
 
     def launch(self, folder: Path, logs: Path, connections: int, cores: linux.Cores) -> Launch:
-        if self.workspace not in _templates:
-            _templates[self.workspace] = _template(self.workspace, logs)
+        with _making_template:
+            if self.workspace not in _templates:
+                _templates[self.workspace] = _template(self.workspace, logs)
         tool, template = _templates[self.workspace]
         data = folder / "postgres"
         subprocess.run(["cp", "-Rp", template, data], check=True)

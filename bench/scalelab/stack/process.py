@@ -105,13 +105,13 @@ class Process:
         if not owned:
             raise self.failure(f"does not itself listen on port {self.launch.port}. It must stay in the foreground")
 
-    def wait_for_success(self, timeout_s: float) -> None:
+    def wait_for_success(self, timeout_s: float, poll_s: float = 0.01) -> None:
         give_up_at = time.monotonic() + timeout_s
         while self.exit_code is None:
             self._check_log()
             if time.monotonic() > give_up_at:
                 raise self.failure(f"did not finish in {timeout_s:g} s")
-            time.sleep(0.005)
+            time.sleep(poll_s)
         if self.exit_code:
             self.check()
 

@@ -40,10 +40,10 @@ class Shop:
     health_path = "/health"
 
     def prepare(self) -> Launch:
-        return Launch("prepare", self.code.module("scalelab_service.prepare"), self._env(0))
+        return Launch("prepare", self.code.module("scalelab_service.prepare"), self.env(0))
 
     def serve(self, number: int, port: int, folder: Path, cores: linux.Cores) -> Launch:
-        workers, env = self.arm.settings.stack.workers, self._env(number)
+        workers, env = self.arm.settings.stack.workers, self.env(number)
         if workers > 1:
             (folder / f"metrics-{port}").mkdir(exist_ok=True)
             env["PROMETHEUS_MULTIPROC_DIR"] = str(folder / f"metrics-{port}")
@@ -58,7 +58,7 @@ class Shop:
         timeout_s = 30 + 2 * workers * self.arm.settings.stack.replicas
         return Launch(f"api-{number}", command, env, ready=ready, ready_timeout_s=timeout_s, port=port, cores=cores)
 
-    def _env(self, number: int) -> dict[str, str]:
+    def env(self, number: int) -> dict[str, str]:
         deployment = Deployment(
             replica=f"api-{number}",
             protected=self.arm.settings.protected,
@@ -90,7 +90,7 @@ class OwnService:
             f"api-{number}",
             command,
             env,
-            self.folder,
+            self.folder / self.service.folder,
             ready=partial(loopback.require_ok, port, self.service.ready),
             ready_timeout_s=self.service.ready_timeout_s,
             port=port,
@@ -99,7 +99,8 @@ class OwnService:
         )
 
     def _step(self, name: str, command: Sequence[str] | None) -> Launch | None:
-        return Launch(name, *self._filled(command), self.folder, ready_timeout_s=STEP_TIMEOUT_S) if command else None
+        folder = self.folder / self.service.folder
+        return Launch(name, *self._filled(command), folder, ready_timeout_s=STEP_TIMEOUT_S) if command else None
 
     def _filled(self, command: Sequence[str], **values: str) -> tuple[list[str], dict[str, str]]:
         if self.addresses.database_url:

@@ -38,11 +38,13 @@ class StackOptions:
     placement: Placement = Placement()  # noqa: RUF009
     seed: int = 0
     port: int | None = None
-    monitored: bool = False
+    metrics_port: int | None = None
     # The live lab runs every dependency, and keeps room for replicas and connections that may be added.
     dependencies: list[str] | None = None
     replica_slots: int = 0
     database_connections: int = 0
+    # Microbenchmarks run the service in their own process.
+    stores_only: bool = False
 
 
 class Stack:
@@ -61,7 +63,6 @@ class Stack:
         with ExitStack() as cleanup:
             self._ports = cleanup.enter_context(Ports())
             self.port = self._ports.reserve(self.options.port)
-            self.metrics_port = self._ports.reserve() if self.options.monitored else None
             self.folder = self.workspace.new_folder()
             cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             cleanup.callback(self._end)
@@ -129,16 +130,17 @@ class Stack:
             else:
                 self._start_dependency(name, name, f"--work-ms={settings.stack.section_ms}")
         # The shop waits for its database by itself, so it can load its code while Postgres starts.
-        replicas = [] if self.arm.service else self._start_replicas()
+        replicas = [] if self.arm.service or self.options.stores_only else self._start_replicas()
         if self.postgres:
             pools = (self.replicas + self.arm.spare_replicas) * settings.stack.workers * settings.service.pool_size
             connections = self.options.database_connections or pools + (400 if self.arm.service else 50)
             wait_ready([self.start(self.postgres.launch(self.folder, self.options.logs, connections, others))])
         wait_ready(one for one in self.processes.values() if one.name.startswith(("proxy-", *STORES)))
-        if prepare := self._service.prepare():
+        if prepare := self.service.prepare():
             self.workspace.run(prepare, self.options.logs)
         wait_ready(one for one in self.processes.values() if one not in replicas)
-        self._start_balancer(replicas or self._start_replicas())
+        if not self.options.stores_only:
+            self._start_balancer(replicas or self._start_replicas())
 
     def _start_proxy(self, name: str, port: int) -> None:
         if self.arm.settings.stack.proxies:
@@ -149,7 +151,7 @@ class Stack:
         self.start(dependency.launch([option, f"--seed={self.options.seed}"], self.options.placement.others))
 
     @property
-    def _service(self) -> Shop | OwnService:
+    def service(self) -> Shop | OwnService:
         ports = {name: dependency.port for name, dependency in self.dependencies.items()}
         addresses = Addresses(
             self.postgres.url(ports.get("postgres")) if self.postgres else "",
@@ -168,7 +170,7 @@ class Stack:
         return [self._start_replica(server) for server in self._servers[:started]]
 
     def _start_replica(self, server: Server) -> Process:
-        return self.start(self._service.serve(server.number, server.port, self.folder, self.options.placement.service))
+        return self.start(self.service.serve(server.number, server.port, self.folder, self.options.placement.service))
 
     def _start_balancer(self, replicas: list[Process]) -> None:
         settings = self.arm.settings
@@ -178,12 +180,12 @@ class Stack:
             port=self.port,
             servers=self._servers,
             socket=str(self.folder / f"haproxy-{self._servers[0].port}.sock"),
-            health_path=self._service.health_path,
+            health_path=self.service.health_path,
             timeout_ms=round(self.arm.load.deadline_ms) + TIMEOUT_MARGIN_MS,
             max_connections=min(MAX_CONNECTIONS + 100, (self.workspace.open_files - 200) // 2),
             shop_paths_only=self.arm.service is None,
             edge_cache=self.arm.service is None and settings.service.cache == "edge",
-            metrics_port=self.metrics_port,
+            metrics_port=self.options.metrics_port,
         )
         launch = launch_haproxy(balancer, self.options.code, self.options.placement.others)
         wait_ready(replicas)

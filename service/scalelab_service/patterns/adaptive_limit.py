@@ -8,10 +8,13 @@ good, and a moving average creeps up with the very queue that it should reveal. 
 third for one round of calls. That is below what the dependency serves at once, so those calls meet no queue of ours.
 """
 
+import math
 from collections.abc import Callable
-from statistics import median
+from statistics import fmean
 
 TOLERANCE = 1.5
+NOISE = 1.2
+NEAR_LIMIT = 0.8
 # The published minimum of 20 is twice a 10-connection pool, and would never shed in time.
 MINIMUM, MAXIMUM, INITIAL = 2, 1000, 10
 ROUND_CALLS = 5
@@ -23,10 +26,9 @@ class AdaptiveLimit:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._estimate: float = INITIAL
-        self._unloaded_s: float | None = None
+        self._unloaded_s = math.inf
         self._probe_at = 0.0
         self._probing = False
-        self._peak = 0
         self._begin_round()
 
     @property
@@ -35,29 +37,30 @@ class AdaptiveLimit:
 
     def observe(self, started_at: float, in_flight: int) -> None:
         """Tell of a call that has ended, with the number in flight when it began, itself included."""
-        # A call admitted under an earlier limit says nothing about this one.
-        if started_at < self._round_began_at:
+        # A call that was admitted under an earlier limit, or with room to spare, has not tested this limit.
+        if started_at < self._round_began_at or (in_flight < NEAR_LIMIT * self.limit and not self._probing):
             return
         self._latencies_s.append(self._clock() - started_at)
-        self._peak = max(self._peak, in_flight)
         if len(self._latencies_s) >= max(ROUND_CALLS, self.limit // 2):
-            self._end_round(max(median(self._latencies_s), 1e-6))
+            self._end_round(max(fmean(self._latencies_s), 1e-6))
 
     def _end_round(self, latency_s: float) -> None:
-        # A limit that was not reached has not been tested, and neither grows nor needs a probe.
-        tested = self._peak >= self._estimate / 2
-        if self._probing or self._unloaded_s is None:
-            self._probe_at = self._clock() + (PROBE_EVERY_LATENCIES * latency_s if self._probing else 0)
-            self._unloaded_s, self._probing = latency_s, False
+        if self._probing:
+            self._end_probe(latency_s)
         else:
             self._unloaded_s = min(self._unloaded_s, latency_s)
-            gradient = max(0.5, TOLERANCE * self._unloaded_s / latency_s)
-            if tested:
-                self._estimate = min(MAXIMUM, max(MINIMUM, self._estimate * gradient))
-            self._probing = tested and self._clock() >= self._probe_at
+            self._estimate = min(MAXIMUM, max(MINIMUM, self._estimate * TOLERANCE * self._unloaded_s / latency_s))
+            self._probing = self._clock() >= self._probe_at or self._estimate == MINIMUM
         self._begin_round()
+
+    def _end_probe(self, latency_s: float) -> None:
+        # Slower than it used to be: that may still be our own queue, so go lower before believing it.
+        if latency_s > NOISE * self._unloaded_s and self.limit > MINIMUM:
+            self._estimate = self.limit
+        else:
+            self._unloaded_s, self._probing = latency_s, False
+            self._probe_at = self._clock() + PROBE_EVERY_LATENCIES * latency_s
 
     def _begin_round(self) -> None:
         self._round_began_at = self._clock()
         self._latencies_s: list[float] = []
-        self._peak = 0

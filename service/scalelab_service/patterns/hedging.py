@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 WINDOW_CALLS, MINIMUM_CALLS, PERCENTILE = 500, 20, 0.95
+# The event loop's timers can fire this early, which would hedge far more than 5% of a tight distribution.
+TIMER_EARLY_S = 0.001
 
 
 class Hedging:
@@ -25,9 +27,10 @@ class Hedging:
         started_at = self._clock()
         attempts = [asyncio.create_task(call())]
         try:
-            done, _ = await asyncio.wait(attempts, timeout=self.delay_s)
-            if not done and self._may_hedge():
-                attempts.append(asyncio.create_task(call()))
+            # A read that the budget refuses asks again later: the longer it waits, the more it needs a hedge.
+            while len(attempts) == 1 and not (await asyncio.wait(attempts, timeout=self.delay_s))[0]:
+                if self._may_hedge():
+                    attempts.append(asyncio.create_task(call()))
             answer = await _first_success(attempts)
         finally:
             for attempt in attempts:
@@ -41,7 +44,7 @@ class Hedging:
         self._latencies_s.append(latency_s)
         self._calls += 1
         if self._calls % MINIMUM_CALLS == 0:
-            self.delay_s = sorted(self._latencies_s)[int(PERCENTILE * len(self._latencies_s))]
+            self.delay_s = sorted(self._latencies_s)[int(PERCENTILE * len(self._latencies_s))] + TIMER_EARLY_S
 
 
 async def _first_success(attempts: list[asyncio.Task[T]]) -> T:

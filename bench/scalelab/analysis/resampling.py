@@ -1,0 +1,52 @@
+"""Replay the gate on rounds of identical code, drawn at random, to learn its error rates without the hours."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import median
+
+from scalelab.analysis.sequential import LOOKS, Round, alpha_for, overall, rule
+from scalelab.analysis.statistics import Judgement
+from scalelab.definition.metrics import metric_of
+
+CPU_TIMES = ("cpu_us_per_request", "call_us")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    rounds: Sequence[Round]
+    tolerances: Mapping[str, float]
+    round_s: float
+
+
+def replay(
+    suite: Sequence[Recorded], budget_s: float, runs: int, random: Random, slowdown: float = 0
+) -> tuple[Counter[Judgement], float]:
+    """How the runs ended, and their median time. With a slowdown, CPU time is judged with that as its tolerance."""
+    ends = [_one_run(suite, budget_s, random, slowdown) for _ in range(runs)]
+    return Counter(judgement for judgement, _ in ends), median(spent_s for _, spent_s in ends)
+
+
+def _one_run(suite: Sequence[Recorded], budget_s: float, random: Random, slowdown: float) -> tuple[Judgement, float]:
+    alpha = alpha_for(sum(len(one.tolerances) for one in suite))
+    drawn: list[list[Round]] = [[] for _ in suite]
+    tolerances = [{k: slowdown if slowdown and _is_cpu(k) else t for k, t in one.tolerances.items()} for one in suite]
+    undecided, spent_s = list(range(len(suite))), 0.0
+    while undecided and spent_s + suite[undecided[0]].round_s <= budget_s:
+        index = undecided.pop(0)
+        drawn[index].append(_draw(suite[index].rounds, random, slowdown))
+        spent_s += suite[index].round_s
+        if len(drawn[index]) not in LOOKS or overall(rule(drawn[index], tolerances[index], alpha)) == "inconclusive":
+            undecided.append(index)
+    return overall(ruling for n, rounds in enumerate(drawn) for ruling in rule(rounds, tolerances[n], alpha)), spent_s
+
+
+def _draw(rounds: Sequence[Round], random: Random, slowdown: float) -> Round:
+    """The sides ran the same code, so either may stand as the base."""
+    base, head = random.sample(random.choice(rounds), 2)
+    return Round(base, {key: value * (1 + slowdown * _is_cpu(key)) for key, value in head.items()})
+
+
+def _is_cpu(figure: str) -> bool:
+    return metric_of(figure).name in CPU_TIMES

@@ -1,0 +1,133 @@
+"""`scalelab calibrate`."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+from statistics import fmean, median
+
+import msgspec
+
+from scalelab.analysis.resampling import Recorded, replay
+from scalelab.analysis.statistics import significant
+from scalelab.errors import BadInput, CannotMeasure
+from scalelab.gate import drills, revisions, suite
+from scalelab.gate.referee import Match, Referee
+from scalelab.report.calibration import HEADINGS, rows_of
+from scalelab.report.console import console, table
+from scalelab.report.progress import Progress
+from scalelab.results.files import encode_indented, write_atomically
+from scalelab.results.format import SCHEMA_VERSION, Calibration, Tally
+from scalelab.results.snapshots import new_run_folder
+from scalelab.stack import tools
+from scalelab.stack.testbed import testbed_name, versions
+from scalelab.stack.workspace import Workspace
+
+SUITE_REPLAYS, REPLAYS = 2000, 200
+SUITE_BUDGET_S, ONE_BUDGET_S = 570, 300
+SLOWDOWNS_PERCENT = (1, 2.5, 5, 10, 25, 50)
+CAUGHT_SHARE = 0.95
+MIN_ROUNDS = 4
+
+
+class Notebook(msgspec.Struct):
+    """What the full form has done so far."""
+
+    recorded: dict[str, Recorded] = {}
+    spins_a_percent: float = 0
+    runs: dict[str, list[drills.DrillRun]] = {}
+
+
+def calibrate(names: list[str], full: bool, budget_s: float, results: Path, testbed: str | None) -> None:
+    root = revisions.repository_root()
+    if full and not (root / drills.PLANTED_FILE).exists():
+        raise BadInput("--full plants slowdowns in the lab's own service, so it needs a clone of scalelab.")
+    tools.fetch(*tools.MEASURING)
+    testbed, folder = testbed_name(testbed), new_run_folder(results, "calibrate")
+    unfinished, notebook = folder.with_name(f"calibration-{testbed}.json"), Notebook()
+    if full:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            notebook = msgspec.json.decode(unfinished.read_bytes(), type=Notebook)
+            print(f"Resuming. To start afresh, delete {unfinished}.")
+    with Workspace() as workspace:
+        notebook.recorded = notebook.recorded or _record(names, root, workspace, folder, budget_s)
+        if full:
+            write_atomically(unfinished, msgspec.json.encode(notebook))
+            _drill(notebook, drills.ScratchRepository(workspace, folder), unfinished)
+    result = Calibration(
+        schema_version=SCHEMA_VERSION,
+        recorded_rounds={name: len(one.rounds) for name, one in notebook.recorded.items()},
+        resampled=_resample(notebook.recorded),
+        real={name: _tally(runs) for name, runs in notebook.runs.items()},
+        tools=versions(),
+    )
+    path = results / testbed / "calibration" / f"{'full' if full else 'resampled'}.json"
+    write_atomically(path, encode_indented(result))
+    if full:
+        unfinished.rename(folder / "notebook.json")
+    rows = table(*HEADINGS, numeric=range(2, len(HEADINGS)))
+    for row in rows_of(result):
+        rows.add_row(*row)
+    console().print("", rows, "", f"Saved: {path}", sep="\n")
+
+
+def _record(names: list[str], root: Path, workspace: Workspace, logs: Path, budget_s: float) -> dict[str, Recorded]:
+    """Rounds of the working tree against itself."""
+    until, scratch = time.monotonic() + budget_s, workspace.new_folder()
+    base, head = (
+        revisions.prepare(side, revisions.copy_working_tree(scratch / side), workspace, logs)
+        for side in ("base", "head")
+    )
+    matches = [Match(one) for one in suite.choose(names, base, head, revisions.here(root), None)]
+    Referee(workspace, logs, Progress(), decides=False).run(matches, until)
+    for match in matches:
+        if match.forfeit or len(match.rounds) < MIN_ROUNDS:
+            cause = match.forfeit[1] if match.forfeit else f"under {MIN_ROUNDS} rounds fit in the time. Raise --budget"
+            raise CannotMeasure(f"{match.benchmark.name}: {cause}")
+    return {one.benchmark.name: Recorded(one.rounds, one.benchmark.tolerances, one.round_s) for one in matches}
+
+
+def _drill(notebook: Notebook, practice: drills.ScratchRepository, unfinished: Path) -> None:
+    progress = Progress()
+    if not notebook.spins_a_percent:
+        with progress.step("sizing the planted slowdown"):
+            notebook.spins_a_percent = practice.spins_a_percent()
+    # The drills take turns, so that a noisy spell of the machine is not all spent on one.
+    turns = sorted(
+        ((n + 0.5) / drill.runs, n, index) for index, drill in enumerate(drills.DRILLS) for n in range(drill.runs)
+    )
+    for _, number, index in turns:
+        drill = drills.DRILLS[index]
+        runs = notebook.runs.setdefault(drill.name, [])
+        if len(runs) <= number:
+            with progress.step(f"{drill.name}: run {number + 1} of {drill.runs}"):
+                runs.append(practice.run(drill, round(drill.planted_percent * notebook.spins_a_percent)))
+            write_atomically(unfinished, msgspec.json.encode(notebook))
+
+
+def _tally(runs: list[drills.DrillRun]) -> Tally:
+    changes = [run.cpu_change_percent for run in runs if run.cpu_change_percent is not None]
+    return Tally(
+        verdicts=dict(Counter(run.verdict for run in runs)),
+        median_s=round(median(run.spent_s for run in runs)),
+        longest_s=round(max(run.spent_s for run in runs)),
+        mean_cpu_change_percent=significant(fmean(changes), 2) if changes else None,
+    )
+
+
+def _resample(recorded: dict[str, Recorded]) -> dict[str, Tally]:
+    """The whole suite on identical code, and for each benchmark the smallest slowdown that it nearly always catches."""
+
+    def tally(benchmarks: list[Recorded], budget_s: float, replays: int, percent: float = 0) -> Tally:
+        verdicts, median_s = replay(benchmarks, budget_s, replays, Random(1), percent / 100)
+        return Tally(verdicts={str(verdict): count for verdict, count in verdicts.items()}, median_s=round(median_s))
+
+    tallies = {"whole suite, identical code": tally(list(recorded.values()), SUITE_BUDGET_S, SUITE_REPLAYS)}
+    for name, one in recorded.items():
+        for percent in SLOWDOWNS_PERCENT:
+            found = tally([one], ONE_BUDGET_S, REPLAYS, percent)
+            if found.verdicts.get("regression", 0) >= CAUGHT_SHARE * REPLAYS or percent == SLOWDOWNS_PERCENT[-1]:
+                tallies[f"{name}, {percent:g}% more CPU"] = found
+                break
+    return tallies

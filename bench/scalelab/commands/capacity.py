@@ -1,0 +1,139 @@
+"""`scalelab capacity`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from scalelab.analysis.capacity_search import MOST_RPS, search
+from scalelab.analysis.statistics import significant
+from scalelab.definition.conversion import check_name
+from scalelab.definition.experiment import Arm, Experiment
+from scalelab.definition.locating import BUILT_IN, locate
+from scalelab.definition.metrics import STANDARD, Figure
+from scalelab.definition.reading import read_experiment
+from scalelab.definition.settings import parse_assignments
+from scalelab.errors import BadInput, CannotMeasure, Exit
+from scalelab.report.console import coloured, console, table
+from scalelab.report.progress import Progress
+from scalelab.report.wording import amount
+from scalelab.results.files import encode_indented, write_atomically
+from scalelab.results.format import SCHEMA_VERSION, Capacity, Curve, Step, Trial
+from scalelab.results.snapshots import new_run_folder
+from scalelab.run.rounds import TRIES, Runner, build
+from scalelab.stack import tools
+from scalelab.stack.testbed import testbed_name, versions
+from scalelab.stack.workspace import Workspace
+
+# Long enough to show how far past the objective a rate is, and short enough not to wait out a whole queue.
+DEADLINE_IN_OBJECTIVES = 4
+
+
+@dataclass(frozen=True)
+class CapacityOptions:
+    p99_ms: float
+    ok_share: float
+    replicas: str | None
+    arm: str | None
+    step_s: float
+    assignments: list[str]
+    results: Path
+    testbed: str | None
+
+
+def capacity(name: str | None, options: CapacityOptions) -> Exit:
+    path, changes = locate(name) if name else BUILT_IN / "baseline.toml", parse_assignments(options.assignments)
+    counts = [count.strip() for count in options.replicas.split(",")] if options.replicas else [None]
+    if len(counts) > 12:
+        raise BadInput("--replicas: give at most 12 counts.")
+    experiments = [read_experiment(path, changes | ({"replicas": n} if n is not None else {})) for n in counts]
+    names = [arm.name for arm in experiments[0].arms]
+    check_name(options.arm or names[-1], names, "arm", "--arm")
+    arms = [experiment.arms[names.index(options.arm or names[-1])] for experiment in experiments]
+    tools.fetch(*tools.MEASURING)
+    testbed, folder = testbed_name(options.testbed), new_run_folder(options.results, "capacity")
+    with Workspace() as workspace:
+        runner = Runner(workspace, testbed, folder, Progress())
+        build(workspace, arms[0], experiments[0].folder, folder)
+        curves = [_curve(runner, experiments[0], arm, options) for arm in arms]
+    result = Capacity(
+        schema_version=SCHEMA_VERSION,
+        experiment=experiments[0].name,
+        arm={k: v for k, v in arms[0].described().items() if k not in ("replicas", "rate_rps", "users", "think_ms")},
+        p99_ms=options.p99_ms,
+        ok_share=options.ok_share,
+        step_s=options.step_s,
+        curves=curves,
+        tools=versions(),
+    )
+    # As with `run`, a result with changed settings replaces no reviewed file.
+    saved = (folder if changes else options.results) / testbed / "capacity" / f"{result.experiment}.json"
+    write_atomically(saved, encode_indented(result))
+    _print(result)
+    print(f"Saved: {saved}")
+    return Exit.PASSED if all(curve.capacity_rps for curve in curves) else Exit.REFUTED
+
+
+def _curve(runner: Runner, experiment: Experiment, arm: Arm, options: CapacityOptions) -> Curve:
+    steps: list[Step] = []
+    generator_limits: list[float] = []
+    replicas = arm.settings.stack.replicas
+    deadline_ms = max(options.p99_ms, min(arm.load.deadline_ms, DEADLINE_IN_OBJECTIVES * options.p99_ms))
+    steady = {"users": None, "think_ms": 0, "stages": (), "duration_s": options.step_s, "deadline_ms": deadline_ms}
+
+    def holds(rate_rps: float) -> bool:
+        load = msgspec.structs.replace(arm.load, **steady, rate_rps=rate_rps, warmup_s=max(0.5, arm.load.warmup_s))
+        faults = tuple(fault for fault in arm.faults if fault.at_s is None and fault.action != "add")
+        probe = replace(arm, name=f"{replicas}x", load=load, faults=faults, figures=tuple(map(Figure, STANDARD)))
+        with runner.progress.step(f"{replicas} replica(s) at {rate_rps:g} a second"):
+            blank = Trial(arm=arm.name, round=len(steps) + len(generator_limits), seed=1)
+            tries = (runner.trial(experiment, probe, blank) for _ in range(TRIES))
+            trial = next((one for one in tries if not one.invalid), None)
+        if trial is None:
+            generator_limits.append(rate_rps)
+            return False
+        figures = trial.figures
+        met = figures["ok_share"] >= options.ok_share and figures["ok_p99_ms"] <= options.p99_ms
+        steps.append(Step(rate_rps=rate_rps, holds=met, figures={k: significant(v) for k, v in figures.items()}))
+        return met
+
+    found_rps = search(holds)
+    if not steps:
+        raise CannotMeasure("The generator fell behind at every rate. Quieten the machine.")
+    lowest_failure = min([MOST_RPS + 1, *(step.rate_rps for step in steps if not step.holds)])
+    return Curve(
+        replicas=replicas,
+        capacity_rps=found_rps,
+        lower_bound=min([*generator_limits, MOST_RPS]) < lowest_failure,
+        theory_rps=_theory_rps(arm),
+        steps=sorted(steps, key=lambda step: step.rate_rps),
+    )
+
+
+def _theory_rps(arm: Arm) -> float | None:
+    """Where every request holds a connection for the query's time."""
+    stack, service = arm.settings.stack, arm.settings.service
+    reads = all(one.path.startswith("/api/products") and one.method == "GET" for one in arm.load.mix)
+    if arm.service or arm.by_replica or not reads or service.cache != "off" or not service.query_ms:
+        return None
+    slots = (
+        min(service.pool_size, service.max_in_flight) if isinstance(service.max_in_flight, int) else service.pool_size
+    )
+    return significant(stack.replicas * stack.workers * slots * 1000 / service.query_ms)
+
+
+def _print(result: Capacity) -> None:
+    out = console()
+    objective = f"p99 within {amount(result.p99_ms, 'ms')} and {amount(result.ok_share, 'share')} ok"
+    for curve in result.curves:
+        rows = table("offered", "goodput", "p50", "p99", "ok", "objective", numeric=range(5))
+        for step in curve.steps:
+            shown = (("goodput_rps", "/s"), ("ok_p50_ms", "ms"), ("ok_p99_ms", "ms"), ("ok_share", "share"))
+            cells = (amount(step.figures[key], unit) if key in step.figures else "-" for key, unit in shown)
+            rows.add_row(amount(step.rate_rps, "/s"), *cells, coloured("holds" if step.holds else "missed"))
+        found = (
+            f"{'at least ' * curve.lower_bound}{amount(curve.capacity_rps, '/s')}" if curve.capacity_rps else "no rate"
+        )
+        theory = f" Theory says {amount(curve.theory_rps, '/s')}." if curve.theory_rps else ""
+        limit = " The generator could not go higher." * curve.lower_bound
+        out.print("", rows, "", f"{curve.replicas} replica(s): {found} holds {objective}.{theory}{limit}", sep="\n")

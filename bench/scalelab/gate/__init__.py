@@ -1,0 +1,1 @@
+"""The performance gate: two revisions, measured side by side."""

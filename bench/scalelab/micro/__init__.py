@@ -1,0 +1,1 @@
+"""Microbenchmarks, measured with pyperf."""

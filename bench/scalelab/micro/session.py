@@ -1,0 +1,86 @@
+"""Run the microbenchmarks. pyperf measures; the judging is ours, with one value a process."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from hashlib import sha256
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import pyperf
+
+from scalelab.analysis.statistics import significant
+from scalelab.definition.experiment import Arm
+from scalelab.definition.metrics import Figure
+from scalelab.definition.settings import resolve
+from scalelab.definition.workload import Load
+from scalelab.errors import CannotMeasure
+from scalelab.report.progress import Progress
+from scalelab.results.format import Outline, Trial, Trials
+from scalelab.run.rounds import stamped
+from scalelab.stack.code import Code
+from scalelab.stack.linux import Placement
+from scalelab.stack.process import Launch
+from scalelab.stack.replicas import Shop
+from scalelab.stack.stack import Stack, StackOptions
+from scalelab.stack.workspace import Workspace
+
+NAME = "micro"
+CASES = Path(str(resources.files("scalelab.micro") / "cases.py"))
+ARMS = {"before": {"code": "the plain way"}, "after": {"code": "the pattern"}}
+PROCESSES, PROCESS_S = 8, 2.5
+EXPECTED_S = PROCESSES * PROCESS_S
+
+
+class Timing(NamedTuple):
+    arm: str
+    figure: str
+    call_us: float
+    tolerance: float
+
+
+class Session(ExitStack):
+    """A real Postgres and Redis for the cases that need them."""
+
+    def __init__(self, workspace: Workspace, code: Code, folder: Path) -> None:
+        super().__init__()
+        self._workspace, self._code, self._folder = workspace, code, folder
+        self._placement = Placement.pinned(1)
+
+    def __enter__(self) -> Self:
+        options = StackOptions(self._folder, self._code, self._placement, stores_only=True)
+        self._stack = self.enter_context(Stack(self._workspace, Arm(NAME, resolve({}), Load()), options))
+        return self
+
+    def time_once(self, cases: Path, number: int, arms: Sequence[str]) -> list[Timing]:
+        """One fresh process. pyperf's own JSON stays in the folder."""
+        shop, output = self._stack.service, (self._folder / f"pyperf-{number}.json").absolute()
+        assert isinstance(shop, Shop)
+        options = ["--worker", "--loops=1", "--warmups=1", "--values=5", "--quiet", f"--append={output}"]
+        launch = Launch("pyperf", [self._code.python, "-P", cases, *options, *arms], shop.env(1), ready_timeout_s=120)
+        seeded = {**launch.env, "PYTHONHASHSEED": str(number)}
+        self._workspace.run(replace(launch, env=seeded, cores=self._placement.service), self._folder)
+        timings = []
+        for benchmark in pyperf.BenchmarkSuite.load(str(output)):
+            arm, case = benchmark.get_name().split()
+            figure = Figure("call_us", request=case).key
+            timings.append(Timing(arm, figure, benchmark.median() * 1e6, benchmark.get_metadata()["tolerance"]))
+        return timings
+
+
+def run(workspace: Workspace, testbed: str, run_folder: Path, progress: Progress) -> Trials:
+    trials = []
+    try:
+        with Session(workspace, Code(), run_folder / NAME) as session:
+            for number in range(1, PROCESSES + 1):
+                with progress.step(f"{NAME}: process {number} of {PROCESSES}", PROCESS_S):
+                    timings = session.time_once(CASES, number, list(ARMS))
+                for arm in ARMS:
+                    figures = {one.figure: significant(one.call_us, 6) for one in timings if one.arm == arm}
+                    trials.append(Trial(arm=arm, round=number, seed=number, figures=figures))
+    except CannotMeasure as error:
+        trials.append(Trial(arm="after", round=0, seed=0, invalid=str(error)))
+    question = "What does each pattern's own code cost a call, and what does the whole request cost in process?"
+    outline = Outline(title="Microbenchmarks", question=question, timing="cpu", arms=ARMS, phases={}, claims=[])
+    return stamped(NAME, sha256(CASES.read_bytes()).hexdigest()[:16], outline, testbed, trials)

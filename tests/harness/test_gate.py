@@ -1,0 +1,107 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+from driving import KNOWN_SERVER, ROOT, commit_all, git, scalelab
+from scalelab.gate.accepted import newly_accepted
+from scalelab.gate.revisions import _is_installed, copy_working_tree
+
+EXPERIMENT = f"""timing = "cpu"
+[service]
+command = [{json.dumps(sys.executable)}, "server.py", "burn", "20000"]
+folder = ".."
+ready = "/ready"
+[load]
+path = "/"
+expect_text = "hello"
+users = 2
+duration_s = 1
+warmup_s = 0
+"""
+
+
+@pytest.fixture
+def repository(tmp_path):
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments/api.toml").write_text(EXPERIMENT)
+    shutil.copy(KNOWN_SERVER, tmp_path / "server.py")
+    commit_all(tmp_path)
+    return tmp_path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_a_gross_regression_fails_though_the_change_loosens_its_own_gate(repository):
+    edit(repository / "server.py", "int(sys.argv[2])", "8 * int(sys.argv[2])")
+    loose = "\n".join(f"{key} = 1000" for key in ("cpu_us_per_request", "goodput_rps", "ok_p95_ms"))
+    edit(repository / "experiments/api.toml", "[service]", f"[gate.tolerance_percent]\n{loose}\n[service]")
+    edit(repository / "experiments/api.toml", 'path = "/"\nexpect_text = "hello"', 'path = "/ready"')
+    before = git("status", "--porcelain", cwd=repository), git("diff", cwd=repository)
+    done = scalelab("gate", "--base=main", "--format=json", "--html=results/.runs/gate.html", cwd=repository)
+    findings = {one["figure"]: one for one in json.loads(done.stdout)["findings"]}
+    assert done.returncode == 1
+    assert findings["cpu_us_per_request"]["change_percent"] > 200
+    assert findings["ok_share"]["verdict"] == "pass"
+    assert "cpu_us_per_request, by round" in (repository / "results/.runs/gate.html").read_text()
+    assert (git("status", "--porcelain", cwd=repository), git("diff", cwd=repository)) == before
+
+
+def test_a_change_that_does_not_start_is_invalid(repository):
+    edit(repository / "server.py", "MODE = ", "MODE = oops = missing + ")
+    done = scalelab("gate", "--base=main", "--format=markdown", cwd=repository)
+    assert (done.returncode, "head: api-1 exited with code 1" in done.stdout) == (3, True)
+
+
+def test_a_gate_that_runs_out_of_time_is_inconclusive(repository):
+    assert scalelab("gate", "--base=main", "--budget=1", cwd=repository).returncode == 4
+
+
+def test_each_side_of_the_lab_runs_its_own_code_and_a_fast_wrong_answer_fails(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    copy = copy_working_tree(tmp_path / "copy")
+    commit_all(copy)
+    edit(copy / "service/scalelab_service/shop/product_store.py", "LISTED = 50", "LISTED = 5")
+    done = scalelab("gate", "--base=HEAD", "cached-read", "micro", "--budget=1", "--format=json", cwd=copy)
+    first, *micro = json.loads(done.stdout)["findings"]
+    assert (done.returncode, first["verdict"]) == (1, "regression")
+    assert "head: GET /api/products does not give the 50 products" in first["note"]
+    assert {"call_us/request", "call_us/circuit-breaker"} <= {one["figure"] for one in micro}
+
+
+def test_a_missing_revision_or_a_shallow_clone_is_told_its_fix(repository, tmp_path_factory):
+    done = scalelab("gate", "--base=origin/main", cwd=repository)
+    assert (done.returncode, "git fetch origin" in done.stderr) == (2, True)
+    commit_all(repository)
+    shallow = tmp_path_factory.mktemp("shallow")
+    git("clone", "--depth=1", repository.as_uri(), ".", cwd=shallow)
+    done = scalelab("gate", "--base=HEAD~", cwd=shallow)
+    assert (done.returncode, "git fetch --unshallow" in done.stderr) == (2, True)
+
+
+def test_an_acceptance_counts_only_in_the_change_that_adds_it_and_never_for_wrong_answers(tmp_path):
+    old = '{ benchmark = "api", percent = 50, reason = "TLS" }'
+    (tmp_path / "base.toml").write_text(f"accepted = [{old}]")
+    (tmp_path / "head.toml").write_text(f'accepted = [{old}, {{ benchmark = "api", percent = 8, reason = "audit" }}]')
+    [added] = newly_accepted(tmp_path / "base.toml", tmp_path / "head.toml")
+    assert added.covers(["cpu_us_per_request", "ok_share"]) == {"cpu_us_per_request": 0.08}
+
+
+def test_a_side_that_locks_other_packages_does_not_borrow_ours(tmp_path):
+    assert _is_installed(ROOT / "requirements.txt")
+    (tmp_path / "requirements.txt").write_text("falcon==1.0.0 \\\n")
+    assert not _is_installed(tmp_path / "requirements.txt")
+
+
+def test_micro_saves_results_and_keeps_pyperfs_own_files(tmp_path):
+    done = scalelab("micro", "--testbed=here", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    arms = json.loads((tmp_path / "results/here/micro.json").read_text())["arms"]
+    patterns = {path.stem.replace("_", "-") for path in ROOT.glob("service/*/patterns/[a-z]*.py")}
+    assert {key.removeprefix("call_us/") for key in arms["after"]} == {*patterns, "request"}
+    assert "call_us/request" in arms["before"]
+    assert list(tmp_path.glob("results/.runs/*/micro/pyperf-1.json"))

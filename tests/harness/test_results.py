@@ -1,0 +1,133 @@
+import json
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+
+from driving import ROOT, commit_all, git, scalelab
+from made_up import claim, trials
+from scalelab.analysis.verdicts import summarise
+from scalelab.commands.run import share_of
+from scalelab.definition.locating import BUILT_IN, files_in
+from scalelab.definition.reading import read_experiment
+from scalelab.results.shelf import Shelf
+from scalelab.results.snapshots import Snapshots, new_run_folder
+
+REVIEWED = sorted(ROOT.glob("results/[!.]*/*.json"))
+
+
+def save(folder, value, testbed="here", reviewable=True, record=False, **fields):
+    run = trials(
+        {"after": [value, value and value + 0.1, 100.2 if not value else value + 0.2]},
+        [claim(at_most=500)],
+        testbed=testbed,
+        **fields,
+    )
+    results = folder / "results"
+    snapshots = Snapshots(results, testbed, "demo")
+    return snapshots.save(run, summarise(run), new_run_folder(results), reviewable=reviewable, record=record)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    save(tmp_path, 100)
+    commit_all(tmp_path)
+    return tmp_path
+
+
+def changed(folder):
+    return bool(git("status", "--porcelain", cwd=folder))
+
+
+@pytest.mark.parametrize(
+    ("value", "how", "rewritten"),
+    [
+        (101, {}, False),
+        (200, {}, True),
+        (50, {}, True),
+        (101, {"record": True}, True),
+        (101, {"definition": "d2"}, True),
+        (200, {"reviewable": False}, False),
+        (None, {"record": True}, False),
+    ],
+)
+def test_the_reviewed_files_change_only_when_something_moved(repository, value, how, rewritten):
+    save(repository, value, **how)
+    assert changed(repository) == rewritten
+    assert len(list(repository.glob("results/.runs/*/here/demo.json"))) == 2
+
+
+def test_a_run_that_matches_the_commit_clears_an_earlier_runs_change(repository):
+    assert save(repository, 200).comparison.regressed
+    assert save(repository, 200).comparison.regressed
+    assert not save(repository, 101).comparison.regressed
+    assert not changed(repository)
+
+
+def test_a_new_testbed_is_compared_with_the_reference_and_saved(repository):
+    assert save(repository, 200, testbed="laptop").comparison.regressed
+    assert (repository / "results/laptop/demo.json").exists()
+
+
+@pytest.mark.parametrize("name", ["demo.json", "demo.trials.json"])
+def test_an_unknown_schema_version_is_refused_by_name(repository, name):
+    path = repository / "results/here" / name
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"schema_version": 99}))
+    for command in ("diff", "report"):
+        done = scalelab(command, cwd=repository)
+        assert done.returncode == 2
+        assert f"{name}: schema_version is 99" in done.stderr
+
+
+def test_diff_lists_what_moved_in_every_format(repository):
+    assert scalelab("diff", cwd=repository).returncode == 0
+    save(repository, 200)
+    done = scalelab("diff", "--format=json", "--junit=out.xml", cwd=repository)
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["old"], finding["new"], finding["verdict"]) == (1, 100, 200, "regression")
+    assert ElementTree.parse(repository / "out.xml").getroot().get("failures") == "1"
+    assert (
+        "| demo/after | ok_p95_ms | 100 ms | 200 ms |" in scalelab("diff", "--format=markdown", cwd=repository).stdout
+    )
+    commit_all(repository)
+    assert scalelab("diff", "HEAD~", "HEAD", cwd=repository).returncode == 1
+    assert "improvement" in scalelab("diff", "results", "HEAD~", cwd=repository).stdout
+
+
+def test_a_cpu_bound_move_prints_the_gate_command_and_does_not_fail(tmp_path):
+    save(tmp_path, 100, timing="cpu")
+    commit_all(tmp_path)
+    save(tmp_path, 200, timing="cpu")
+    done = scalelab("diff", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "scalelab gate --base HEAD demo" in done.stdout
+
+
+def test_a_diff_that_compared_nothing_exits_3(repository):
+    save(repository, 100, definition="d2")
+    done = scalelab("diff", cwd=repository)
+    assert (done.returncode, "not comparable" in done.stdout) == (3, True)
+
+
+def test_shards_hold_every_experiment_once():
+    experiments = [read_experiment(path) for path in files_in(BUILT_IN).values()]
+    shards = [[one.name for one in share_of(experiments, f"{n}/4")] for n in (1, 2, 3, 4)]
+    assert sorted(name for shard in shards for name in shard) == sorted(files_in(BUILT_IN))
+    assert min(map(len, shards)) >= 4
+
+
+def test_the_committed_results_fit_their_schemas_and_limits():
+    assert REVIEWED
+    for path in REVIEWED:
+        kind, text = "trials" if path.name.endswith(".trials.json") else "summary", path.read_text()
+        jsonschema.validate(json.loads(text), json.loads((ROOT / f"docs/schemas/{kind}.json").read_text()))
+        assert len(text) < 100_000
+        assert text.count("\n") <= 110
+        assert not any(private in text for private in ("/home/", "/root/", "/tmp/", str(ROOT)))
+
+
+def test_each_committed_summary_follows_from_its_trials():
+    results = Shelf(ROOT / "results").results().values()
+    assert results
+    for result in results:
+        assert summarise(result.trials) == result.summary
