@@ -14,12 +14,18 @@ Asgi = Callable[[Message, Receive, Send], Awaitable[None]]
 ROUTES = frozenset(("products", "sessions", "cart", "storefront", "fulfillments"))
 DEGRADED = (b"x-degraded", b"true")
 CANCELLED = 499
+NO_BODY = {"type": "http.request"}
 
 
 def outcome_of(status: int, degraded: bool) -> str:
     if status < 300:
         return "degraded" if degraded else "ok"
     return "rejected" if status in (429, 503) else "failed"
+
+
+async def no_body() -> Message:
+    """Falcon waits for a first event even when no body is read, and Granian's has to cross from another thread."""
+    return NO_BODY
 
 
 class Observed:
@@ -44,6 +50,8 @@ class Observed:
                 status, degraded = message["status"], DEGRADED in message["headers"]
             return send(message)
 
+        if scope["method"] == "GET":
+            receive = no_body
         self._in_flight += 1
         try:
             await self._app(scope, receive, send_noted)

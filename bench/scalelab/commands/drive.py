@@ -21,8 +21,9 @@ from scalelab.live.protocol import Order, send
 from scalelab.load.plan import make_plan
 from scalelab.load.preflight import open_sessions
 from scalelab.load.recording import Recording
+from scalelab.report.console import console
 from scalelab.report.progress import Progress
-from scalelab.report.terminal import print_figures
+from scalelab.report.terminal import figures_table
 from scalelab.stack.workspace import Workspace
 
 SHOWN = (*STANDARD, "degraded_p95_ms", "rejected_p50_ms", "failed_p50_ms")
@@ -54,7 +55,7 @@ def drive(pace: dict[str, Any], call: dict[str, Any], headers: list[str], like: 
             progress.tick()
             time.sleep(0.05)
         recorded = recording.finish()
-    print_figures({"load": measure(Evidence(load, recorded.history), map(Figure, SHOWN), {})})
+    console().print(figures_table({"load": measure(Evidence(load, recorded.history), map(Figure, SHOWN), {})}))
     if recorded.fell_behind:
         raise CannotMeasure(f"Do not trust these figures: {recorded.fell_behind}.")
     return Exit.PASSED

@@ -48,7 +48,8 @@ def make_plan(load: Load, seed: int, cookies: Sequence[str] = (), first_number: 
         joins_s, leaves_s = schedule.joins_and_leaves_s(load)
         per_s = min(NUMBERED_SLOTS_PER_S, load.peak * 1000 / max(load.think_ms, 0.1))
         numbered = any(request.uses("{n}") for request in mix)
-        slots = math.ceil(per_s * (load.warmup_s + load.measured_s) + load.peak) if numbered else CYCLE_SLOTS
+        slots = math.ceil(per_s * (load.warmup_s + load.measured_s) + load.peak)
+        slots = slots if numbered else min(slots, CYCLE_SLOTS)
     weights = np.array([request.weight for request in mix])
     kind = random.choice(len(mix), slots, p=weights / weights.sum()).astype(np.uint8)
     key, number, session = (np.full(slots, blank, dtype=np.int32) for blank in (0, 0, -1))

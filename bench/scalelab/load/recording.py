@@ -67,12 +67,19 @@ class Recording:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._workspace.end([self._wrk])
+        self._workspace.end([self._wrk], childless=True)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def now_s(self) -> float:
         """Seconds since the end of warm-up."""
         return clock() - self._started_at - self._plan.load.warmup_s
+
+    def wait(self, until_s: float) -> None:
+        """Until then or, past the load's end, until wrk has its last reply."""
+        if self.now_s() < self._plan.load.measured_s:
+            time.sleep(max(0, until_s - self.now_s()))
+        while self.now_s() < until_s and self._wrk.exit_code is None:
+            time.sleep(0.005)
 
     def is_over(self) -> bool:
         load, now_s = self._plan.load, self.now_s()

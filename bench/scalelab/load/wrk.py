@@ -48,7 +48,7 @@ def _request_file(plan: Plan, firsts: np.ndarray, port: int, keep_bodies: bool) 
     load, mix, host = plan.load, plan.load.mix, f"127.0.0.1:{port}"
     yield time.CLOCK_MONOTONIC
     # Time for every connection to open before the first request is due.
-    yield 0.02 + plan.connections * 0.0001
+    yield 0.01 + plan.connections * 0.0001
     yield -1 if load.open_loop else load.think_ms / 1000
     yield load.warmup_s + load.measured_s
     # wrk mixes the headers of a reply that was cut off into the next one's, so this must overwrite the slot.

@@ -1,6 +1,7 @@
 """Running totals from the servers themselves, sampled during a trial. Only those that a figure needs are read."""
 
 import math
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -10,19 +11,29 @@ import psycopg
 
 from scalelab.analysis.history import Counter
 from scalelab.stack import linux
+from scalelab.stack.process import Process
 from scalelab.stack.stack import Stack
 from scalelab_service.settings import SECTIONS
 
 QUERIES = "SELECT coalesce(sum(calls), 0)::bigint FROM scalelab.pg_stat_statements(false)"
 INSTALL = "CREATE SCHEMA IF NOT EXISTS scalelab; CREATE EXTENSION IF NOT EXISTS pg_stat_statements SCHEMA scalelab"
-FAMILY_EVERY_S = 2
+FAMILY_EVERY_S = 5
 
 
 class Sampler:
-    def __init__(self, stack: Stack, sources: Collection[str]) -> None:
+    """One serves every load of a stack, since connecting and finding the processes take longer than sampling."""
+
+    def __init__(self, stack: Stack) -> None:
         self._stack = stack
-        self._watch_processes = "process" in sources
         self._connection: psycopg.Connection | None = None
+        self._families: dict[psutil.Process, str] = {}
+        self._found_at: dict[Process, float] = {}
+        self._cpu_s: dict[psutil.Process, float] = {}
+        stack.on_exit(lambda: self._connection and self._connection.close())
+
+    def begin(self, sources: Collection[str]) -> None:
+        stack = self._stack
+        self._watch_processes = "process" in sources
         self._readers: dict[str, Callable[[], float]] = {}
         if "postgres" in sources:
             self._readers["queries:postgres"] = self._queries
@@ -33,9 +44,6 @@ class Sampler:
                 self._readers[f"{'shipments' if name == 'partner' else 'calls'}:{name}"] = partial(self._calls, name)
         self._samples: dict[str, tuple[list[float], list[float]]] = {}
         self._last: dict[str, float] = {}
-        self._families: dict[psutil.Process, str] = {}
-        self._families_at_s = -math.inf
-        self._cpu_s: dict[psutil.Process, float] = {}
         self._peak_bytes = 0
 
     def sample(self, now_s: Callable[[], float]) -> None:
@@ -47,9 +55,7 @@ class Sampler:
         if self._watch_processes:
             self._sample_processes(now_s)
 
-    def close(self) -> dict[str, Counter]:
-        if self._connection:
-            self._connection.close()
+    def counters(self) -> dict[str, Counter]:
         missing = [name for name in self._readers if name not in self._samples]
         return {name: Counter(*samples) for name, samples in self._samples.items()} | dict.fromkeys(
             missing, Counter([0], [0])
@@ -77,11 +83,15 @@ class Sampler:
             raise ConnectionError(error) from None
 
     def _sample_processes(self, now_s: Callable[[], float]) -> None:
-        if abs(now_s() - self._families_at_s) >= FAMILY_EVERY_S:
-            self._families_at_s = now_s()
-            for name, process in self._stack.processes.items():
-                role = "cpu_s" if name.startswith("api-") else "other_cpu_s"
-                self._families |= dict.fromkeys([] if process.ended else process.family(), role)
+        # A user's service may start processes at any time.
+        for name, process in self._stack.processes.items():
+            role = "cpu_s" if name.startswith("api-") else "other_cpu_s"
+            forks = self._stack.arm.service is not None and role == "cpu_s"
+            if not process.ended and (
+                forks or time.monotonic() - self._found_at.get(process, -math.inf) > FAMILY_EVERY_S
+            ):
+                self._found_at[process] = time.monotonic()
+                self._families |= dict.fromkeys(process.family(), role)
         resident_bytes = 0
         for member, role in self._families.items():
             # One that has ended keeps the time that it was last seen with.

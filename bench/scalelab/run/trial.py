@@ -40,6 +40,7 @@ class Driver:
     def __init__(self, stack: Stack, tick: Callable[[], None] = lambda: None) -> None:
         self._stack, self._tick = stack, tick
         self._next_number = 1
+        self._sampler = Sampler(stack)
         arm = stack.arm
         if arm.service is None and any(request.path == "/api/products" for request in arm.load.mix):
             preflight.check_catalog(stack.port)
@@ -55,7 +56,8 @@ class Driver:
         plan = make_plan(arm.load, seed, self._cookies, self._next_number)
         self._next_number += len(plan.kind)
         cores, keep_bodies = stack.options.placement.others, not metrics.isdisjoint(READS_BODIES)
-        sampler = Sampler(stack, {METRICS[metric].source for metric in metrics})
+        sampler = self._sampler
+        sampler.begin({METRICS[metric].source for metric in metrics})
         try:
             counted = books.requests_counted(stack) if "uncounted_replies" in metrics else 0
             sampler.sample(lambda: -arm.load.warmup_s - SAMPLE_EVERY_S)
@@ -70,16 +72,15 @@ class Driver:
         except OSError as error:
             stack.check()
             raise CannotMeasure(f"a server stopped answering the harness: {error}") from None
-        finally:
-            counters = sampler.close()
         stack.check()
-        evidence = Evidence(arm.load, recorded.history, stack.replicas, counters, found, fired)
+        evidence = Evidence(arm.load, recorded.history, stack.replicas, sampler.counters(), found, fired)
         return Observation(evidence, recorded.send_lag_p99_ms, recorded.fell_behind or late)
 
     def _follow(self, arm: Arm, recording: Recording, sampler: Sampler) -> tuple[list[tuple[float, str]], str | None]:
         waiting = deque((fault.at_s, fault) for fault in arm.faults if fault.at_s is not None)
         fired, late = [(0.0, str(fault)) for fault in arm.faults if fault.at_s is None], None
         while True:
+            over = recording.is_over()
             sampler.sample(recording.now_s)
             while waiting and waiting[0][0] <= recording.now_s():
                 due_s, fault = waiting.popleft()
@@ -89,13 +90,13 @@ class Driver:
                 self._inject(fault)
             self._stack.check()
             self._tick()
-            if recording.is_over() and not waiting:
+            if over and not waiting:
                 return fired, late
             # Samples fall on round times, which is where phases begin and end.
             now_s = recording.now_s()
             next_s = (math.floor(now_s / SAMPLE_EVERY_S) + 1) * SAMPLE_EVERY_S
             next_s = min(next_s, waiting[0][0]) if waiting else next_s
-            time.sleep(max(0, next_s - now_s) if now_s < arm.load.measured_s else 0.02)
+            recording.wait(min(next_s, arm.load.measured_s) if now_s < arm.load.measured_s else next_s)
 
     def _inject(self, fault: Fault) -> list[Process]:
         try:

@@ -51,7 +51,7 @@ def end(groups: Mapping[int, int], owners: tuple[str, ...]) -> int:
     signal_each(family, signal.SIGKILL)
     _wait(family)
     strays = 0
-    while found := [process for process in psutil.process_iter() if _is_owned(process, owners)]:
+    while owners and (found := [process for process in psutil.process_iter() if _is_owned(process, owners)]):
         strays += len(found)
         signal_each(found, signal.SIGKILL)
         if not _wait(found):

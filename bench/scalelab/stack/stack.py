@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -72,6 +73,9 @@ class Stack:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def on_exit(self, callback: Callable[[], object]) -> None:
+        self._cleanup.callback(callback)
 
     @property
     def replica_ports(self) -> dict[str, int]:

@@ -1,0 +1,142 @@
+"""Write all that is derived from the code or the results. With --check, list what is stale instead."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import inspect
+from rich.console import Console
+
+from scalelab.commands.report import read_testbeds
+from scalelab.definition.experiment import as_text
+from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED
+from scalelab.definition.settings import PARTS
+from scalelab.monitoring.dashboard import dashboard
+from scalelab.report import calibration, charts
+from scalelab.report.findings import escape_markdown, markdown_table
+from scalelab.report.page import Section, Testbed, render
+from scalelab.report.terminal import result_tables
+from scalelab.report.wording import amount
+from scalelab.results.files import decode
+from scalelab.results.format import Calibration, Capacity, Summary, Trials
+
+ROOT = Path(__file__).resolve().parent.parent
+REFERENCE = "amd-epyc-2c-apt"
+SCHEMAS = {"summary": Summary, "trials": Trials, "capacity": Capacity, "calibration": Calibration}
+BLOCK = re.compile(r"(<!-- generated: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def settings_table() -> str:
+    rows = []
+    for part, protected in PARTS.items():
+        shape = inspect.type_info(part)
+        assert isinstance(shape, inspect.StructType)
+        for field in shape.fields:
+            assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
+            kinds = field.type.type.types if isinstance(field.type.type, inspect.UnionType) else [field.type.type]
+            words = [f"`{word}`" for kind in kinds if isinstance(kind, inspect.LiteralType) for word in kind.values]
+            choices = f" ({'a number, ' * (len(kinds) > 1)}{', '.join(words)})" if words else ""
+            changed = as_text(protected[field.name]) if field.name in protected else ""
+            meaning = field.type.extra_json_schema["description"] + choices
+            rows.append([f"`{field.name}`", as_text(field.default), changed, meaning])
+    return markdown_table(("setting", "bare", "protected, if it differs", "meaning"), rows)
+
+
+def metrics_table() -> str:
+    families = {f"{group}_{at}_ms": "OUTCOME_PERCENTILE_ms" for group in TIMED for at in PERCENTILES}
+    families |= {f"{group}_share": "OUTCOME_share" for group in (*OUTCOMES, "answered")}
+    rows: dict[str, list[str]] = {}
+    for name, metric in METRICS.items():
+        floor = f", at least {metric.floor:g}" if metric.floor else ""
+        meaning = metric.meaning.replace("`ok`", "`OUTCOME`") if name in families else metric.meaning
+        shown = families.get(name, name)
+        rows.setdefault(shown, [f"`{shown}`", metric.kind, f"{metric.tolerance:.0%}{floor}", meaning])
+    return markdown_table(("metric", "kind", "tolerance", "meaning"), list(rows.values()))
+
+
+def headline_table(testbed: Testbed) -> str:
+    rows = []
+    for section in testbed.sections:
+        name, one = section.summary.experiment, section.headline
+        link = f"[{name}](docs/results.md#{name})"
+        rows += [[link, one.label, one.before, one.after, one.verdict]] if section.claims else []
+    return markdown_table(("experiment", "figure", "before", "after", "claims"), rows)
+
+
+def section_text(section: Section) -> str:
+    if section.claims:
+        rows = [[*map(escape_markdown, cells), verdict] for cells, verdict in section.claims]
+        table = markdown_table(("claim", "measured", "95% interval", "theory", "verdict"), rows)
+    else:
+        rows = [[f"`{key}`", *(value for value, _ in cells)] for key, cells in section.figures.items()]
+        table = markdown_table(("figure", *section.summary.arms), rows)
+    return f"## {section.summary.experiment}\n\n{section.summary.title}: `{section.command}`\n\n{table}"
+
+
+def results_text(testbed: Testbed) -> str:
+    tools = ", ".join(f"{name} {version}" for name, version in testbed.sections[0].summary.tools.items())
+    parts = [f"Testbed `{testbed.name}`: {tools}.", *map(section_text, testbed.sections)]
+    for capacity in testbed.capacities:
+        rows = [
+            [str(c.replicas), amount(c.capacity_rps, "/s"), amount(c.theory_rps or 0, "/s")] for c in capacity.curves
+        ]
+        command = f"scalelab capacity {capacity.experiment} --replicas {','.join(row[0] for row in rows)}"
+        objective = f"p99 within {amount(capacity.p99_ms, 'ms')} and {amount(capacity.ok_share, 'share')} ok"
+        table = markdown_table(("replicas", "capacity", "theory"), rows)
+        parts.append(f"## capacity\n\nThe highest rate that holds {objective}: `{command}`\n\n{table}")
+    return "\n\n".join(parts)
+
+
+def calibration_table() -> str:
+    path = ROOT / "results" / REFERENCE / "calibration/full.json"
+    return markdown_table(calibration.HEADINGS, calibration.rows_of(decode(path.read_bytes(), Calibration, path)))
+
+
+def files() -> Iterator[tuple[Path, str]]:
+    yield ROOT / "bench/scalelab/monitoring/dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
+    for name, shape in SCHEMAS.items():
+        schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(shape)}
+        yield ROOT / f"docs/schemas/{name}.json", json.dumps(schema, indent=2) + "\n"
+
+    testbed = read_testbeds(ROOT / "results")[REFERENCE]
+    sections = {section.summary.experiment: section for section in testbed.sections}
+    arms = {arm: pair[0] for arm, pair in charts.timelines(sections["backpressure"].trials)[0].items()}
+    title = "Requests a second through a burst at three times capacity, without and with load shedding"
+    yield ROOT / "docs/backpressure.svg", render("chart.svg", title=title, arms=arms)
+
+    blocks = {
+        "settings": settings_table,
+        "metrics": metrics_table,
+        "headlines": lambda: headline_table(testbed),
+        "results": lambda: results_text(testbed),
+        "calibration": calibration_table,
+        "baseline output": lambda: baseline_output(sections["baseline"]),
+    }
+    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        yield path, BLOCK.sub(lambda found: f"{found[1]}{blocks[found[2]]()}\n{found[3]}", path.read_text())
+
+
+def baseline_output(section: Section) -> str:
+    out = Console(width=120, file=io.StringIO(), record=True)
+    out.print(*result_tables(section.trials, section.summary))
+    return "```\n" + "\n".join(line.rstrip() for line in out.export_text().strip().splitlines()) + "\n```"
+
+
+def main() -> None:
+    stale = []
+    for path, text in files():
+        if not path.exists() or path.read_text() != text:
+            stale.append(str(path.relative_to(ROOT)))
+            if "--check" not in sys.argv:
+                path.parent.mkdir(exist_ok=True)
+                path.write_text(text)
+    if stale and "--check" in sys.argv:
+        sys.exit(f"Stale: {', '.join(stale)}. Run: make generated")
+
+
+if __name__ == "__main__":
+    main()
