@@ -68,8 +68,10 @@ class Service:
         await database.open()
         self._resources.push_async_callback(database.close)
         state = self._redis("redis-state", deployment.redis_urls[0], STATE_DATABASE)
-        await self._add_shop(database, state)
-        self._add_fulfillment(database, state)
+        store = ProductStore(database, settings)
+        await store.count()
+        self._add_shop(store, state)
+        self._add_fulfillment(database, store, state)
         self._in_background(database.keep_open)
         self._in_background(self.metrics.update_gauges)
         # Compile the router now, not during the first request.
@@ -78,10 +80,8 @@ class Service:
     async def process_shutdown(self, scope: Mapping[str, Any], event: Mapping[str, Any]) -> None:
         await self._resources.aclose()
 
-    async def _add_shop(self, database: Database, state: RedisLink) -> None:
+    def _add_shop(self, store: ProductStore, state: RedisLink) -> None:
         settings, add_route = self._settings, self.app.add_route
-        store = ProductStore(database, settings)
-        await store.count()
         shards = [
             self._redis(f"redis-{n}", url, CACHE_DATABASE) for n, url in enumerate(self._deployment.redis_urls, 1)
         ]
@@ -97,7 +97,7 @@ class Service:
         add_route("/api/storefront", storefront)
         add_route("/api/storefront/{name}", storefront, suffix="section")
 
-    def _add_fulfillment(self, database: Database, state: RedisLink) -> None:
+    def _add_fulfillment(self, database: Database, store: ProductStore, state: RedisLink) -> None:
         settings = self._settings
         window_ttl_s = int(settings.partner_burst / settings.partner_quota_rps) + 2
         counters = {"local": LocalCounter().count, "shared": lambda n: state.count(f"quota:{n}", window_ttl_s)}
@@ -108,7 +108,7 @@ class Service:
         gateway = Gateway(
             Records(database), partner, backoff, self.metrics, time.monotonic, asyncio.sleep, keyed=settings.idempotency
         )
-        fulfillments = Fulfillments(gateway)
+        fulfillments = Fulfillments(gateway, store.may_exist)
         self.app.add_route("/api/fulfillments", fulfillments, suffix="list")
         self.app.add_route("/api/fulfillments/{id}", fulfillments)
         if "partner" in self._deployment.dependency_urls:

@@ -25,19 +25,29 @@ class Database:
         self._pool: AsyncConnectionPool | None = None
         self._lost = asyncio.Event()
 
-    async def open(self) -> None:
-        """Wait for Postgres to be up and prepared, then fill the pool."""
-        while self._pool is None:
-            try:
-                async with await AsyncConnection.connect(self._url) as probe:
-                    await probe.execute("SELECT FROM products LIMIT 0")
-                pool = AsyncConnectionPool(
-                    self._url, min_size=self._pool_size, timeout=POOL_WAIT_S, kwargs={"autocommit": True}, open=False
-                )
-                await pool.open(wait=True, timeout=10)
-                self._pool = pool
-            except (OperationalError, UndefinedTable):
-                await asyncio.sleep(RECONNECT_EVERY_S)
+    async def open(self, *, fill: bool = True) -> None:
+        """Wait for Postgres to be up and prepared. With `fill`, wait for all of the pool's connections too."""
+        while not await self._answers():
+            await asyncio.sleep(RECONNECT_EVERY_S)
+        pool = AsyncConnectionPool(
+            self._url,
+            min_size=self._pool_size,
+            timeout=POOL_WAIT_S,
+            kwargs={"autocommit": True},
+            open=False,
+            reconnect_timeout=RECONNECT_EVERY_S,
+            reconnect_failed=lambda pool: self._lost.set(),
+        )
+        await pool.open(wait=fill)
+        self._pool = pool
+
+    async def _answers(self) -> bool:
+        try:
+            async with await AsyncConnection.connect(self._url, connect_timeout=2) as probe:
+                await probe.execute("SELECT FROM products LIMIT 0")
+        except (OperationalError, UndefinedTable):
+            return False
+        return True
 
     async def close(self) -> None:
         pool, self._pool = self._pool, None
@@ -48,9 +58,12 @@ class Database:
         """Replace a pool that lost its server. Left alone, it would make callers wait out a growing backoff."""
         while True:
             await self._lost.wait()
-            await self.close()
-            await self.open()
             self._lost.clear()
+            if self._pool and await self._answers():
+                await self._pool.check()
+            else:
+                await self.close()
+                await self.open(fill=False)
 
     @asynccontextmanager
     async def connection(self, *, shed: bool = True) -> AsyncIterator[AsyncConnection[Any]]:

@@ -9,7 +9,7 @@ import aiohttp
 from scalelab_service.guard import Guard, Refused
 from scalelab_service.metrics import Metrics
 from scalelab_service.patterns.circuit_breaker import BreakerPolicy
-from scalelab_service.settings import ServiceSettings
+from scalelab_service.settings import SECTIONS, ServiceSettings
 
 SLOW_SHARE_OF_TIMEOUT = 0.8
 
@@ -31,7 +31,9 @@ class Downstream:
         self.name = name
         self.timeout_s = timeout_s
         self._url = url
-        policy = BreakerPolicy(slow_call_s=SLOW_SHARE_OF_TIMEOUT * timeout_s) if settings.breaker else None
+        # A page's deadline can end a call before its own timeout does, and such a call is slow too.
+        patience_s = min(timeout_s, settings.storefront_deadline_ms / 1000) if name in SECTIONS else timeout_s
+        policy = BreakerPolicy(slow_call_s=SLOW_SHARE_OF_TIMEOUT * patience_s) if settings.breaker else None
         self._guard = Guard(name, settings.downstream_limit, policy, metrics)
         # aiohttp's default of 100 connections would be a hidden queue.
         self._session = aiohttp.ClientSession(

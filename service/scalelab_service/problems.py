@@ -14,6 +14,10 @@ class Unavailable(Exception):
     """Work that the service declines for now. The message says why."""
 
 
+def no_product(product_id: object) -> falcon.HTTPNotFound:
+    return falcon.HTTPNotFound(description=f"There is no product {product_id}.")
+
+
 def write_problem(resp: Response, code: int, detail: str, **members: object) -> None:
     resp.status = code
     resp.content_type = PROBLEM_JSON

@@ -64,7 +64,9 @@ def test_a_slow_read_is_sent_once_more_and_the_loser_is_cancelled(durations, too
 
 
 def test_no_hedge_goes_out_without_budget():
-    assert hedged([(0.5,), (0.01,)], may_hedge=lambda: False) == (0.5, 1)
+    asked = []
+    assert hedged([(0.5,), (0.01,)], may_hedge=lambda: asked.append(1)) == (0.5, 1)
+    assert len(asked) == 5
 
 
 def test_about_one_read_in_twenty_is_hedged():

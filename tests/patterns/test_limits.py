@@ -135,3 +135,11 @@ def test_a_limit_that_is_never_reached_does_not_move():
         started_at, clock.now = clock.now, clock.now + (0.01, 0.5)[n // 50 % 2]
         limit.observe(started_at, 1)
     assert limit.limit == before
+
+
+def test_a_permit_that_comes_after_its_window_is_not_used():
+    async def slow_count(window):
+        await asyncio.sleep(0.2)
+        return 1
+
+    assert simulate(RateLimit(500, 50, slow_count, now).wait_s()) > 0

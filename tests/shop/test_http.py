@@ -12,6 +12,7 @@ from driving import eventually
 from scalelab.load.preflight import CATALOG
 
 ORDER = {"order_id": "A-1", "items": [{"product_id": 1, "quantity": 2}]}
+UNKNOWN_PRODUCT = ORDER | {"items": [{"product_id": 99, "quantity": 2}]}
 HUGE = b'{"price": 1' + b" " * 1_100_000 + b"}"
 NOBODY = {"Cookie": "session=" + "0" * 32}
 
@@ -74,6 +75,7 @@ def test_every_operation_answers_as_described(described):
         ("POST", "/api/fulfillments", ORDER, {"Idempotency_Key": "k" * 300}, 400, "Idempotency-Key"),
         ("POST", "/api/fulfillments", ORDER | {"items": []}, {"Idempotency_Key": "k"}, 400, "items"),
         ("POST", "/api/fulfillments", ORDER | {"order_id": "a\0"}, {"Idempotency_Key": "k"}, 400, "order_id"),
+        ("POST", "/api/fulfillments", UNKNOWN_PRODUCT, {"Idempotency_Key": "k"}, 404, "no product 99"),
         ("GET", "/api/fulfillments/1", None, {}, 400, "UUID"),
         ("GET", f"/api/fulfillments/{uuid.UUID(int=1)}", None, {}, 404, "no fulfillment"),
     ],

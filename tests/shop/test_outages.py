@@ -120,5 +120,21 @@ def test_the_proxy_makes_a_store_hang_or_fail(workspace, tmp_path):
         for action, target in (("hang", "redis"), ("fail", "redis"), ("fail", "postgres")):
             shop.fault(action, target)
             assert patch(shop, 1, 5) == 503
-            shop.fault("heal")
+            shop.fault("restart" if action == "hang" else "heal", target)
             shop.wait_until_whole()
+
+
+def test_readers_do_not_wait_for_ever_on_a_frozen_postgres(shop):
+    shop.fault("flush")
+    shop.fault("freeze", "postgres")
+    assert shop.call("GET", "/api/products").status == 503
+
+
+def test_one_broken_connection_does_not_cost_the_others(workspace, tmp_path):
+    clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    with running_shop(workspace, tmp_path, replicas=1, cache="off", query_ms=0) as shop:
+        eventually(lambda: len(shop.sql(clients)) == 10)
+        victim, *others = shop.sql(clients)
+        shop.sql(f"SELECT pg_terminate_backend({victim[0]}, 5000)")
+        assert [shop.call("GET", "/api/products").status for _ in range(30)].count(503) == 1
+        assert set(others) < set(shop.sql(clients))

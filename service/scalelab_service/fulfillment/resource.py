@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import falcon
@@ -12,7 +13,7 @@ from scalelab_service.bodies import read_body
 from scalelab_service.fulfillment.gateway import OWN_S, Gateway
 from scalelab_service.fulfillment.records import KeyReused, Status
 from scalelab_service.items import Item
-from scalelab_service.problems import write_problem
+from scalelab_service.problems import no_product, write_problem
 
 TOKEN = re.compile(r"[!-~]{1,255}")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -31,7 +32,8 @@ def _token(req: Request, header: str) -> str | None:
 
 
 class Fulfillments:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, product_may_exist: Callable[[int], Awaitable[bool]]) -> None:
+        self._product_may_exist = product_may_exist
         self._gateway = gateway
 
     async def on_post_list(self, req: Request, resp: Response) -> None:
@@ -40,7 +42,10 @@ class Fulfillments:
         key = _token(req, "Idempotency-Key") if self._gateway.keyed else None
         if self._gateway.keyed and key is None:
             raise falcon.HTTPBadRequest(description="The Idempotency-Key header is missing.")
-        payload = msgspec.json.encode(await read_body(req, Order)).decode()
+        order = await read_body(req, Order)
+        if not await self._product_may_exist(highest_id := max(item.product_id for item in order.items)):
+            raise no_product(highest_id)
+        payload = msgspec.json.encode(order).decode()
         try:
             fulfillment, owned = await self._gateway.records.open(key, payload, correlation_id, OWN_S)
         except KeyReused:

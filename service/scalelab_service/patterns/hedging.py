@@ -28,9 +28,12 @@ class Hedging:
         attempts = [asyncio.create_task(call())]
         try:
             # A read that the budget refuses asks again later: the longer it waits, the more it needs a hedge.
-            while len(attempts) == 1 and not (await asyncio.wait(attempts, timeout=self.delay_s))[0]:
+            wait_s = self.delay_s
+            while wait_s and not (await asyncio.wait(attempts, timeout=wait_s))[0]:
                 if self._may_hedge():
                     attempts.append(asyncio.create_task(call()))
+                    break
+                wait_s *= 2
             answer = await _first_success(attempts)
         finally:
             for attempt in attempts:

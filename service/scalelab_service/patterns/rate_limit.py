@@ -22,8 +22,11 @@ class RateLimit:
 
     async def wait_s(self) -> float:
         """Take a permit and return 0, or return how long it is until there may be one."""
-        window, elapsed_s = divmod(self._wall_clock(), self._window_s)
-        return 0 if await self._count(int(window)) <= self._allowance else self._window_s - elapsed_s
+        window = self._wall_clock() // self._window_s
+        calls = await self._count(int(window))
+        window_now, elapsed_s = divmod(self._wall_clock(), self._window_s)
+        # A permit is good in its own window alone, or those that a slow counter held up would all be used at once.
+        return 0 if calls <= self._allowance and window_now == window else self._window_s - elapsed_s
 
 
 class LocalCounter:

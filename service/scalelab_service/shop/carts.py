@@ -9,9 +9,9 @@ from falcon.asgi import Request, Response
 
 from scalelab_service.bodies import read_body
 from scalelab_service.items import Item
+from scalelab_service.problems import no_product
 from scalelab_service.shop.cart_stores import Cart, MemoryCarts, RedisCarts
 from scalelab_service.shop.product_store import ProductStore
-from scalelab_service.shop.products import no_product
 
 COOKIE = "session"
 SESSION = re.compile(r"[0-9a-f]{32}")

@@ -12,6 +12,7 @@ from falcon.asgi import Request, Response
 
 from scalelab_service.bodies import read_body
 from scalelab_service.metrics import Metrics
+from scalelab_service.problems import no_product
 from scalelab_service.redis_link import RedisLink
 from scalelab_service.settings import ServiceSettings
 from scalelab_service.shop.local_tier import LocalTier
@@ -28,10 +29,6 @@ class PriceChange(msgspec.Struct, forbid_unknown_fields=True):
 
 def key_of(product_id: int) -> str:
     return f"product:{product_id}"
-
-
-def no_product(product_id: object) -> falcon.HTTPNotFound:
-    return falcon.HTTPNotFound(description=f"There is no product {product_id}.")
 
 
 class Products:

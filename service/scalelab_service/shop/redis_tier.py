@@ -16,6 +16,7 @@ from scalelab_service.patterns.refresh_ahead import RefreshAhead
 from scalelab_service.patterns.shared_reads import SharedReads
 from scalelab_service.patterns.single_flight import SingleFlight
 from scalelab_service.patterns.ttl_jitter import jittered_ttl_s
+from scalelab_service.problems import Unavailable
 from scalelab_service.redis_link import RedisDown, RedisLink
 from scalelab_service.settings import ServiceSettings
 
@@ -58,7 +59,7 @@ class RedisTier:
             entry = await shard.look_up(key)
             if entry.value is None:
                 self._misses.inc()
-                return await self._reload(shard, key, entry, load)
+                return await self._await_reload(shard, key, entry, load)
         except RedisDown:
             self._bypasses.inc()
             return await load()
@@ -72,6 +73,15 @@ class RedisTier:
             for shard in self._placement.for_write(key):
                 await shard.cache.fence(key)
         self._fences.inc()
+
+    async def _await_reload(self, shard: Shard, key: str, seen: Entry, load: Load) -> bytes:
+        """Waiters on a shared load hold no slot, so only time bounds their number when Postgres hangs."""
+        bounded = self._settings.coalescing and self._settings.max_in_flight != "off"
+        try:
+            async with asyncio.timeout(3 * self._lease.lease_s if bounded else None):
+                return await self._reload(shard, key, seen, load)
+        except TimeoutError:
+            raise Unavailable("The database does not answer.") from None
 
     async def _reload(self, shard: Shard, key: str, seen: Entry, load: Load) -> bytes:
         generation = seen.generation or await shard.cache.take_generation(key)
