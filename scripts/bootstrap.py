@@ -47,6 +47,7 @@ def install() -> None:
         (next(VENV.glob("lib/*/site-packages")) / "wheel-libraries.pth").write_text(loader)
     subprocess.run([*installer, "--require-hashes", "--no-deps", "-r", "requirements.txt"], cwd=ROOT, check=True)
     subprocess.run([*installer, "--no-build-isolation", "--no-deps", "-e", "."], cwd=ROOT, check=True)
+    subprocess.run([PYTHON, "-m", "compileall", "-q", "service", "lb", "bench"], cwd=ROOT, check=True)
     STAMP.write_text(fingerprint())
 
 

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -108,7 +108,7 @@ def files() -> Iterator[tuple[Path, str]]:
     title = "Requests a second through a burst at three times capacity, without and with load shedding"
     yield ROOT / "docs/backpressure.svg", render("chart.svg", title=title, arms=arms)
 
-    blocks = {
+    blocks: dict[str, Callable[[], str]] = {
         "settings": settings_table,
         "metrics": metrics_table,
         "headlines": lambda: headline_table(testbed),

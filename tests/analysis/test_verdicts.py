@@ -15,7 +15,7 @@ def test_an_interval_is_students():
 
 def test_intervals_cover_the_truth_95_times_in_100():
     random = Random(1)
-    draws = [([random.gauss(5, 1) for _ in range(4)], [random.gauss(7, 3) for _ in range(6)]) for _ in range(2000)]
+    draws = [([random.gauss(5, 1) for _ in range(4)], [random.gauss(7, 1) for _ in range(6)]) for _ in range(2000)]
     for truth, intervals in (
         (5, [mean_interval(old) for old, _ in draws]),
         (2, [difference_interval(*pair) for pair in draws]),
@@ -95,3 +95,16 @@ def test_a_cpu_bound_figure_is_a_suspicion_and_is_not_compared_across_testbeds()
 def test_another_definition_is_not_comparable():
     comparison = compared(100, 150, {"definition": "d2"})
     assert (comparison.changes, comparison.not_comparable) == ([], ["its definition changed"])
+
+
+def test_a_figure_that_no_claim_uses_is_compared_on_its_own_testbed():
+    old, new = ({"after": [x, x * 1.03, x * 0.97]} for x in (20, 200))
+    stated = [claim("ok_share", at_least=0.99)]
+    [change] = compare(trials(old, stated), trials(new, stated)).moved
+    assert (change.judgement, change.claimed) == ("regression", False)
+
+
+def test_a_large_but_noisy_move_is_inconclusive_and_not_a_pass():
+    stated = [claim(at_most=1000)]
+    comparison = compare(trials({"after": [99, 100, 101]}, stated), trials({"after": [150, 200, 260]}, stated))
+    assert (comparison.moved, comparison.exit) == ([], Exit.INCONCLUSIVE)

@@ -1,12 +1,17 @@
 import json
 import shutil
 import sys
+from pathlib import Path
+from random import Random
 
 import pytest
 
 from driving import KNOWN_SERVER, ROOT, commit_all, git, scalelab
+from scalelab.definition.workload import Load
+from scalelab.gate import suite, turns
 from scalelab.gate.accepted import newly_accepted
-from scalelab.gate.revisions import _is_installed, copy_working_tree
+from scalelab.gate.revisions import Tree, _is_installed, copy_working_tree
+from scalelab.stack.code import Code
 
 EXPERIMENT = f"""timing = "cpu"
 [service]
@@ -105,3 +110,29 @@ def test_micro_saves_results_and_keeps_pyperfs_own_files(tmp_path):
     assert {key.removeprefix("call_us/") for key in arms["after"]} == {*patterns, "request"}
     assert "call_us/request" in arms["before"]
     assert list(tmp_path.glob("results/.runs/*/micro/pyperf-1.json"))
+
+
+def test_a_new_experiment_file_does_not_replace_the_bases_suite(tmp_path):
+    base, head = (Tree(name, tmp_path / name, Code()) for name in ("base", "head"))
+    for tree in (base, head):
+        (tree.root / "service/scalelab_service").mkdir(parents=True)
+        shutil.copytree(ROOT / suite.MAIN_PATHS, tree.root / suite.MAIN_PATHS)
+    (head.root / "experiments").mkdir()
+    (head.root / "experiments/easy.toml").write_text(EXPERIMENT)
+    names = [benchmark.name for benchmark in suite.choose([], base, head, Path(), None)]
+    assert names == ["cached-read", "fulfillment", "storefront", "uncached-read", "micro"]
+
+
+def test_a_service_outside_the_repository_is_refused(repository):
+    edit(repository / "experiments/api.toml", 'folder = ".."', f"folder = {json.dumps(str(repository))}")
+    done = scalelab("gate", "--base=main", cwd=repository)
+    assert (done.returncode, "service.folder" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("pace", [{"users": 8}, {"rate_rps": 200}])
+def test_the_sides_get_equal_turns_that_never_overlap(pace):
+    loads = turns.alternate(Load(path="/", duration_s=3, **pace), 0.01, Random(1))
+    first, second = ([stage.level for stage in load.course] for load in loads)
+    assert sum(first) == sum(second) > 20 * max(first)
+    assert not any(one and other for one, other in zip(first, second, strict=True))
+    assert loads[0].measured_s == pytest.approx(3, rel=0.05)

@@ -163,3 +163,10 @@ def test_bad_usage_exits_2_before_anything_is_written(tmp_path, words, said):
     done = scalelab(*words, cwd=tmp_path)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert said in done.stderr
+
+
+def test_each_request_with_a_latency_claim_gets_its_own_bound_on_the_share(read):
+    mix = 'requests = [{ name = "a", path = "/a" }, { name = "b", path = "/b" }]'
+    stated = "".join(f'[[claims]]\nmetric = "ok_p95_ms"\nrequest = "{name}"\nat_most = 5\n' for name in "ab")
+    claims = read(GOOD.replace('path = "/items"', mix) + stated).claims
+    assert [claim.subject.figure for claim in claims[3:]] == ["ok_share", "ok_share/a", "ok_share/b"]

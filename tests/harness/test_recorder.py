@@ -138,3 +138,7 @@ def test_a_process_that_dies_unasked_makes_the_trial_invalid(start):
         pytest.raises(CannotMeasure, match="api-1 was killed"),
     ):
         Driver(stack, lambda: reaper.signal_group(stack.processes["api-1"].pid, signal.SIGKILL)).observe(stack.arm, 1)
+
+
+def test_a_cold_first_request_may_miss_the_deadline(check):
+    check("mixed", "rate_rps = 10\nduration_s = 0.5\ndeadline_ms = 400", ok_share=1)

@@ -1,10 +1,19 @@
-"""Compare two runs of an experiment from different days, on the figures that its claims use."""
+"""Compare two runs of an experiment from different days."""
 
 from dataclasses import dataclass
 from statistics import fmean
 
-from scalelab.analysis.statistics import ALPHA, Interval, Judgement, as_worsening, difference_interval, judge_change
+from scalelab.analysis.statistics import (
+    ALPHA,
+    Interval,
+    Judgement,
+    as_worsening,
+    difference_interval,
+    judge_change,
+    scaled_difference_interval,
+)
 from scalelab.definition.metrics import metric_of
+from scalelab.errors import Exit
 from scalelab.results.format import Claim, Operand, Trials
 
 # Runs are compared a suite at a time, but an experiment's verdict must not depend on which others ran with it.
@@ -26,6 +35,12 @@ class Change:
     severity: float
     # CPU-bound figures drift from day to day. Only a side-by-side run can settle a change in one.
     suspicion: bool
+    claimed: bool
+
+    @property
+    def doubtful(self) -> bool:
+        """Worse by more than the tolerance, but too noisy to be sure of."""
+        return self.judgement == "inconclusive" and self.severity > 1
 
 
 @dataclass(frozen=True)
@@ -42,13 +57,20 @@ class Comparison:
     def regressed(self) -> bool:
         return any(change.judgement == "regression" and not change.suspicion for change in self.changes)
 
+    @property
+    def exit(self) -> Exit:
+        doubt = any(change.doubtful and change.claimed and not change.suspicion for change in self.changes)
+        return Exit.REFUTED if self.regressed else Exit.INCONCLUSIVE if doubt else Exit.PASSED
+
 
 def compare(old: Trials, new: Trials) -> Comparison:
     if old.definition != new.definition:
         return Comparison(new.experiment, [], ["its definition changed"])
     if old.quick or new.quick or old.invalid or new.invalid:
         return Comparison(new.experiment, [], ["one of the runs is quick or invalid"])
-    watched = _watched(new)
+    claimed, others = _figures(new)
+    # An experiment vouches that its claimed figures carry over to another machine, and no more than those.
+    watched = claimed + others if old.testbed == new.testbed else claimed or others
     alpha = ALPHA / max(1, len(watched)) / SUITE_SIZE
     changes, not_comparable = [], []
     for claim in watched:
@@ -59,9 +81,11 @@ def compare(old: Trials, new: Trials) -> Comparison:
         if cpu_bound and old.testbed != new.testbed:
             not_comparable.append(f"{arm} {claim.subject.figure} is CPU-bound, and the testbeds differ")
         elif not before or not after:
-            not_comparable.append(f"{arm} {claim.subject.figure} was not measured in both")
+            not_comparable += [f"{arm} {claim.subject.figure} was not measured in both"] * (claim in claimed)
         else:
-            change, tolerance = difference_interval(before, after, alpha), _tolerance(claim, old)
+            scaled = claim.over or metric.unit in ("ms", "us")
+            change = (scaled_difference_interval if scaled else difference_interval)(before, after, alpha)
+            tolerance = _tolerance(claim, old)
             worsening = as_worsening(change, _better(claim))
             changes.append(
                 Change(
@@ -76,18 +100,21 @@ def compare(old: Trials, new: Trials) -> Comparison:
                     severity=worsening.value / tolerance,
                     # Both sides of a ratio were measured on the same day.
                     suspicion=cpu_bound and not claim.over,
+                    claimed=claim in claimed or not claimed,
                 )
             )
     return Comparison(new.experiment, changes, not_comparable)
 
 
-def _watched(trials: Trials) -> list[Claim]:
-    """The claimed ratios, and the figures that claims use or, with no claims, all figures."""
+def _figures(trials: Trials) -> tuple[list[Claim], list[Claim]]:
+    """The figures and ratios that claims use, and the other figures."""
     claims = trials.outline.claims
-    claimed = [operand for claim in claims for operand in (claim.subject, claim.over) if operand]
+    claimed = dict.fromkeys(operand for claim in claims for operand in (claim.subject, claim.over) if operand)
     every = [Operand(arm, key) for arm in trials.outline.arms for key in trials.figures_of(arm)]
-    figures = [Claim(text="", subject=operand) for operand in dict.fromkeys(claimed or every)]
-    return figures + [claim for claim in claims if claim.over]
+    return (
+        [Claim(text="", subject=operand) for operand in claimed] + [claim for claim in claims if claim.over],
+        [Claim(text="", subject=operand) for operand in every if operand not in claimed],
+    )
 
 
 def _better(claim: Claim) -> str:

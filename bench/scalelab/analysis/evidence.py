@@ -48,19 +48,20 @@ class Evidence:
                 told.append(Told(msgspec.json.decode(body, type=Ordered).order_id, reply.id, reply.status))
         return shipments.audit(told, self.books.shipped_orders, self.books.fulfillments)
 
+    @property
+    def writes(self) -> Iterator[tuple[int, staleness.Write]]:
+        """With their slots."""
+        history = self.history
+        for slot, path, body in self._sent("PATCH", "/api/products/"):
+            product, price = int(path.rpartition("/")[2]), msgspec.json.decode(body, type=Priced).price
+            acknowledged_s = history.done_s[slot] if history.status[slot] == 200 else math.inf
+            yield slot, staleness.Write(product, price, history.sent_s[slot], acknowledged_s)
+
     @cached_property
     def stale_ages_s(self) -> list[float] | None:
         """None if no write returned or nothing was read, since then nothing could have been stale."""
         history = self.history
-        writes = [
-            staleness.Write(
-                int(path.rpartition("/")[2]),
-                msgspec.json.decode(body, type=Priced).price,
-                history.sent_s[slot],
-                history.done_s[slot] if history.status[slot] == 200 else math.inf,
-            )
-            for slot, path, body in self._sent("PATCH", "/api/products/")
-        ]
+        writes = [write for _, write in self.writes]
         read_slots = [slot for slot, _, _ in self._sent("GET", "/api/products") if history.outcome[slot] == OK]
         if not read_slots or all(math.isinf(write.acknowledged_s) for write in writes):
             return None

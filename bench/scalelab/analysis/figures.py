@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from scalelab.analysis.evidence import Evidence
-from scalelab.analysis.history import OK, Counter, Integers, Mask, Window, inside
+from scalelab.analysis.history import OK, REJECTED, Counter, Integers, Mask, Window, inside
 from scalelab.analysis.shipments import Audit
 from scalelab.definition.metrics import OUTCOMES, PERCENTILES, TIMED, Figure
 
@@ -137,6 +137,12 @@ def _repeated_writes(view: View) -> float | None:
     return len(changes) - len(set(changes)) if changes else None
 
 
+def _refused_writes_applied(view: View) -> float | None:
+    evidence = view.evidence
+    refused = {(one.product, one.price) for slot, one in evidence.writes if evidence.history.outcome[slot] == REJECTED}
+    return len(refused.intersection(evidence.books.price_changes)) if evidence.books.price_changes else None
+
+
 def _stale(summarise: Callable[[list[float]], float], view: View) -> float | None:
     ages_s = view.evidence.stale_ages_s
     return None if ages_s is None else summarise(ages_s)
@@ -167,8 +173,8 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     "db_queries_per_burst": lambda view: _per_burst(view.evidence.counters["queries:postgres"], view.window),
     "db_queries_peak_per_s": lambda view: _peak_per_s(view.evidence.counters["queries:postgres"], view.window),
     "shard_reads_per_request": lambda view: view.per_request(sum(view.counted("reads"))),
-    "hottest_shard_share": lambda view: _ratio(max(view.counted("reads")), sum(view.counted("reads"))),
-    "hottest_shard_reads_per_request": lambda view: view.per_request(max(view.counted("reads"))),
+    "hottest_shard_share": lambda view: _ratio(max(view.counted("reads"), default=0), sum(view.counted("reads"))),
+    "hottest_shard_reads_per_request": lambda view: view.per_request(max(view.counted("reads"), default=0)),
     "catalog_calls_per_request": lambda view: _ratio(sum(view.counted("calls")), view.due.sum()),
     "faulted_calls_per_request": _faulted_calls_per_request,
     "catalog_calls_left": lambda view: view.evidence.books.catalog_calls_open,
@@ -178,6 +184,7 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
         view.evidence.books.requests_counted - (view.evidence.history.replica > 0).sum()
     ),
     "repeated_writes": _repeated_writes,
+    "refused_writes_applied": _refused_writes_applied,
     "stale_reads": partial(_stale, len),
     "staleness_ms": partial(_stale, lambda ages_s: max(ages_s, default=0) * 1000),
     **{count: partial(_audited, count) for count in Audit._fields},

@@ -48,13 +48,21 @@ def scale_interval(samples: Sequence[float], alpha: float = ALPHA) -> Interval:
 
 
 def difference_interval(old: Sequence[float], new: Sequence[float], alpha: float = ALPHA) -> Interval:
-    """Welch's interval for new less old, for trials that were not run in pairs."""
+    """Student's interval for new less old, for trials that were not run in pairs and vary alike."""
     (old_mean, old_variance), (new_mean, new_variance) = _mean_and_variance(old), _mean_and_variance(new)
-    variance, freedom = old_variance + new_variance, 1.0
-    if 0 < variance < math.inf:
-        old_part, new_part = old_variance / variance, new_variance / variance
-        freedom = 1 / (old_part**2 / (len(old) - 1) + new_part**2 / (len(new) - 1))
-    return _around(new_mean - old_mean, variance, freedom, alpha)
+    if min(len(old), len(new)) < 2:
+        return Interval(new_mean - old_mean, -math.inf, math.inf)
+    freedom = len(old) + len(new) - 2
+    squares = old_variance * len(old) * (len(old) - 1) + new_variance * len(new) * (len(new) - 1)
+    return _around(new_mean - old_mean, squares / freedom * (1 / len(old) + 1 / len(new)), freedom, alpha)
+
+
+def scaled_difference_interval(old: Sequence[float], new: Sequence[float], alpha: float = ALPHA) -> Interval:
+    """The same for figures whose noise grows with their size, such as latencies."""
+    if min(*old, *new) <= 0:
+        return difference_interval(old, new, alpha)
+    logs = difference_interval([math.log(x) for x in old], [math.log(x) for x in new], alpha)
+    return Interval(*(math.fsum(old) / len(old) * math.expm1(min(end, 50)) for end in logs))
 
 
 def judge_change(worsening: Interval, tolerance: float) -> Judgement:

@@ -88,7 +88,15 @@ def _curve(runner: Runner, experiment: Experiment, arm: Arm, options: CapacityOp
         with runner.progress.step(f"{replicas} replica(s) at {rate_rps:g} a second"):
             blank = Trial(arm=arm.name, round=len(steps) + len(generator_limits), seed=1)
             tries = (runner.trial(experiment, probe, blank) for _ in range(TRIES))
-            trial = next((one for one in tries if not one.invalid), None)
+            try:
+                trial = next((one for one in tries if not one.invalid), None)
+            except CannotMeasure as error:
+                if not steps:
+                    raise
+                # A service that overload brings down has missed the objective.
+                console(stderr=True).print(f"At {rate_rps:g} a second: {error}", soft_wrap=True)
+                steps.append(Step(rate_rps=rate_rps, holds=False, figures={}))
+                return False
         if trial is None:
             generator_limits.append(rate_rps)
             return False

@@ -32,9 +32,9 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
     findings.print(form)
     if junit:
         write_atomically(junit, findings.junit())
-    failed = refuted or any(comparison.regressed for comparison in comparisons)
     compared = any(comparison.changes for comparison in comparisons)
-    return worst([Exit.REFUTED if failed else Exit.PASSED, Exit.PASSED if compared else Exit.NOT_MEASURED])
+    own = [Exit.REFUTED if refuted else Exit.PASSED, Exit.PASSED if compared else Exit.NOT_MEASURED]
+    return worst([*own, *(comparison.exit for comparison in comparisons)])
 
 
 def _results(where: str, results: Path) -> dict[tuple[str, str], Result]:

@@ -40,7 +40,7 @@ def drive(pace: dict[str, Any], call: dict[str, Any], headers: list[str], like: 
     load = convert({**pace, **call, "warmup_s": 0}, Load, "load")
     check_load(load, "load")
     port = send(Order()).port
-    plan = make_plan(load, seed=time.time_ns(), cookies=open_sessions(port, load), first_number=0)
+    plan = make_plan(load, seed=time.time_ns(), cookies=open_sessions([port], load), first_number=0)
     lab = send(Order(numbers=len(plan.number) + 1))
     numbered = np.array([request.uses("{n}") for request in load.mix])[plan.kind]
     plan = replace(plan, number=(plan.number + lab.next_number - len(plan.number)) * numbered)

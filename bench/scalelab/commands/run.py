@@ -53,13 +53,12 @@ class Finished:
 
     @property
     def exit(self) -> Exit:
-        regressed = self.comparison is not None and self.comparison.regressed
-        return worst([exit_code(self.trials, self.summary), Exit.REFUTED if regressed else Exit.PASSED])
+        return worst([exit_code(self.trials, self.summary), self.comparison.exit if self.comparison else Exit.PASSED])
 
     @property
     def verdict(self) -> str:
         own = exit_code(self.trials, self.summary)
-        return VERDICTS[own] if own == self.exit else "regression"
+        return "regression" if self.exit is Exit.REFUTED and own is not self.exit else VERDICTS[self.exit]
 
 
 def run(names: list[str], everything: bool, shard: str | None, options: RunOptions) -> Exit:
@@ -132,8 +131,9 @@ def conclude(trials: Trials, snapshots: Snapshots, folder: Path, options: RunOpt
     print_result(trials, summary)
     out = console()
     out.print()
-    if finished.comparison and (finished.comparison.moved or finished.comparison.not_comparable):
-        findings_of([finished.comparison]).print()
+    changes = findings_of([finished.comparison] if finished.comparison else [])
+    if changes.findings or changes.notes:
+        changes.print()
     out.print(
         Text.assemble(f"{trials.experiment}: ", coloured(finished.verdict), f". {saved.path} ({saved.note})"),
         soft_wrap=True,

@@ -90,7 +90,7 @@ def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[Writt
     """Refusing everything is fast. So an arm that is claimed to be fast must answer, unless the file says how much."""
     claims = list(claims)
     bounded = {
-        (claim.subject.arm, written.phase)
+        (claim.subject.arm, written.phase, written.request)
         for written, claim in claims
         if written.metric in ("ok_share", "answered_share", "degraded_share", "goodput_rps")
         and claim.at_least is not None
@@ -102,11 +102,12 @@ def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[Writt
         fast = [(claim.subject.arm, written.phase)] if claim.at_most is not None else []
         fast += [(claim.over.arm, written.over_figure.phase)] if claim.over and claim.at_least is not None else []
         for arm, phase in fast:
-            if (arm, phase) not in bounded and (arm, None) not in bounded:
-                bounded.add((arm, phase))
+            if bounded.isdisjoint([(arm, phase, written.request), (arm, None, written.request)]):
+                bounded.add((arm, phase, written.request))
                 outcome = "ok" if group == "ok" else "answered"
+                which = f"`{written.request}` requests" if written.request else "requests"
                 yield WrittenClaim(
-                    claim=f"{arm}: at least 99% of requests are {outcome}{f' in phase {phase}' if phase else ''}",
+                    claim=f"{arm}: at least 99% of {which} are {outcome}{f' in phase {phase}' if phase else ''}",
                     metric=f"{outcome}_share",
                     arm=arm,
                     phase=phase,

@@ -1,10 +1,11 @@
 """Turn what a user wrote into a typed record, or into a message that names the key."""
 
 import difflib
+import functools
 import math
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from scalelab.errors import BadInput
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 2_000_000
+_type_info: Callable[[type], inspect.Type] = functools.cache(inspect.type_info)
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -30,7 +32,7 @@ def check_name(name: str, known: Collection[str], what: str, where: str = "") ->
 
 
 def convert(written: object, shape: type[T], where: str = "") -> T:
-    _check_keys(written, inspect.type_info(shape), where)
+    _check_keys(written, _type_info(shape), where)
     try:
         # Not strict: 200.0 is a fine integer, and the command line gives numbers as text.
         return msgspec.convert(written, shape, strict=False)

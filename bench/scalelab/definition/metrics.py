@@ -73,6 +73,7 @@ _ALL = [
     Metric("partner_calls_peak_per_s", "/s", "neither", "count", "Those in the busiest second", "partner"),
     _violations("uncounted_replies", "Gap between the shop's own request count and the replies seen", "shop"),
     _violations("repeated_writes", "Price changes that Postgres applied more than once", "shop"),
+    _violations("refused_writes_applied", "Price changes that were answered 503, and applied", "shop"),
     _violations("stale_reads", "Reads that gave a price older than a write that had returned", "shop"),
     Metric("staleness_ms", "ms", "lower", "timing", "How old the stalest of those was", "shop", 0.25, 200),
     _violations("duplicate_shipments", "Shipments beyond the first for an order", "partner"),

@@ -7,7 +7,7 @@ from msgspec import Meta
 from scalelab.definition.conversion import Record
 
 MAX_DURATION_S = 3600
-MAX_REQUESTS = 20_000_000
+MAX_REQUESTS = 10_000_000
 MAX_CONNECTIONS = 8000
 
 Name = Annotated[str, Meta(pattern=r"\A[\w-]{1,64}\Z")]

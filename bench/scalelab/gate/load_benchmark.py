@@ -1,33 +1,39 @@
 """One arm of an experiment as a gate benchmark: each round starts both sides afresh, and they take shuffled turns."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from random import Random
-from statistics import fmean
+from typing import TypeVar
 
 import msgspec
+import numpy as np
 
+from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import measure
+from scalelab.analysis.history import History
 from scalelab.analysis.resampling import CPU_TIMES
 from scalelab.analysis.sequential import Round
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.definition.metrics import METRICS, Figure
 from scalelab.definition.workload import Load
 from scalelab.errors import CannotMeasure
+from scalelab.gate import turns
+from scalelab.load.recording import Meeting
 from scalelab.run.rounds import build
-from scalelab.run.trial import Driver
+from scalelab.run.trial import Driver, Observation
 from scalelab.stack.code import Code
 from scalelab.stack.linux import Placement
 from scalelab.stack.stack import Stack, StackOptions
 from scalelab.stack.workspace import Workspace
 
+T = TypeVar("T")
 USUAL_METRICS = ("cpu_us_per_request", "goodput_rps", "ok_p95_ms", "memory_mb", "ok_share")
-# The machine's speed drifts within seconds, so many short turns cancel it better than a few long ones.
-TURNS, TURN_S = 5, 0.25
+SHORTEST_WARM_UP_S = 0.2
 # Amounts a request are counted from idle to idle, which makes them exact.
 WHOLE = {"whole": (-math.inf, math.inf)}
 
@@ -68,28 +74,31 @@ class LoadBenchmark:
     def play(self, workspace: Workspace, number: int, logs: Path) -> Round | None:
         """None if the generator fell behind, which says nothing about either side."""
         random, load = Random(number), self._sides["base"].arm.load
-        edit = msgspec.structs.replace
-        turn = edit(load, duration_s=TURN_S, warmup_s=0) if self._in_turns else load
-        seen: dict[str, list[dict[str, float]]] = {side: [] for side in self._sides}
         with ExitStack() as cleanup:
             drivers = self._start(workspace, number, logs, random, cleanup)
-            if self._in_turns and load.warmup_s:
-                self._warm_up(drivers, edit(turn, duration_s=load.warmup_s), number)
-            for index in range(TURNS if self._in_turns else 1):
-                for side in random.sample(list(drivers), 2):
-                    with blaming(side):
-                        arm = replace(self._sides[side].arm, load=turn, figures=self._figures)
-                        observation = drivers[side].observe(arm, number * TURNS + index)
-                    if observation.fell_behind:
-                        return None
-                    values = measure(observation.evidence, self._figures, WHOLE)
-                    seen[side].append({key.removesuffix("@whole"): value for key, value in values.items()})
-        return Round(**{side: _mean(turns) for side, turns in seen.items()})
+            if self._in_turns:
+                warm_up = msgspec.structs.replace(load, duration_s=max(load.warmup_s, SHORTEST_WARM_UP_S), warmup_s=0)
+                warmed = self._together(drivers, [warm_up, warm_up], number)
+                latency_s = max(_typical_latency_s(one.evidence.history) for one in warmed.values())
+                seen = self._together(drivers, turns.alternate(load, latency_s, random), number)
+            else:
+                seen = {side: self._observe(side, driver, load, number) for side, driver in drivers.items()}
+        if any(observation.fell_behind for observation in seen.values()):
+            return None
+        return Round(**{side: self._figures_in(observation.evidence) for side, observation in seen.items()})
 
-    def _warm_up(self, drivers: Mapping[str, Driver], load: Load, seed: int) -> None:
-        for side, driver in drivers.items():
-            with blaming(side):
-                driver.observe(replace(self._sides[side].arm, load=load, figures=()), seed)
+    def _observe(self, side: str, driver: Driver, load: Load, seed: int, meeting: Meeting | None = None) -> Observation:
+        with blaming(side):
+            return driver.observe(replace(self._sides[side].arm, load=load, figures=self._figures), seed, meeting)
+
+    def _together(self, drivers: Mapping[str, Driver], loads: Sequence[Load], seed: int) -> dict[str, Observation]:
+        meeting = Meeting(len(drivers))
+        jobs = zip(drivers.items(), loads, strict=True)
+        return _at_once({side: partial(self._observe, side, one, load, seed, meeting) for (side, one), load in jobs})
+
+    def _figures_in(self, evidence: Evidence) -> dict[str, float]:
+        values = {key.removesuffix("@whole"): one for key, one in measure(evidence, self._figures, WHOLE).items()}
+        return values | ({"goodput_rps": turns.goodput_rps(evidence.load, evidence.history)} if self._in_turns else {})
 
     def _start(
         self, workspace: Workspace, number: int, logs: Path, random: Random, cleanup: ExitStack
@@ -106,14 +115,17 @@ class LoadBenchmark:
                 options = StackOptions(logs / name, code, placement, seed=number)
                 return Driver(cleanup.enter_context(Stack(workspace, side.arm, options)))
 
-        names = random.sample(list(self._sides), 2)
-        with ThreadPoolExecutor() as pool:
-            starts = {name: pool.submit(start, name) for name in names}
-        # If both sides fail, the fault is not the change's.
-        starts["base"].result()
-        return {name: started.result() for name, started in starts.items()}
+        return _at_once({name: partial(start, name) for name in random.sample(list(self._sides), 2)})
 
 
-def _mean(turns: list[dict[str, float]]) -> dict[str, float]:
-    keys = dict.fromkeys(key for turn in turns for key in turn)
-    return {key: fmean(turn[key] for turn in turns if key in turn) for key in keys}
+def _at_once(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+    with ThreadPoolExecutor() as pool:
+        running = {side: pool.submit(job) for side, job in jobs.items()}
+    # If both sides fail, the fault is not the change's.
+    running["base"].result()
+    return {side: job.result() for side, job in running.items()}
+
+
+def _typical_latency_s(history: History) -> float:
+    latencies_ms = history.latency_ms(history.ended("answered"))
+    return float(np.median(latencies_ms)) / 1000 if len(latencies_ms) else 0.01

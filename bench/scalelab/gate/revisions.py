@@ -81,7 +81,11 @@ def prepare(name: str, root: Path, workspace: Workspace, logs: Path) -> Tree:
         setup = Launch(f"setup-{name}", [python, root / "scripts/bootstrap.py"], ready_timeout_s=SETUP_TIMEOUT_S)
         workspace.run(setup, logs)
         python = root / ".venv/bin/python"
-    return Tree(name, root, Code(python, {"PYTHONPATH": f"{root}/service:{root}/lb"})) if tree.has_lab else tree
+    return (
+        Tree(name, root, Code(python, {"PYTHONPATH": f"{root}/service:{root}/lb", "PYTHONDONTWRITEBYTECODE": ""}))
+        if tree.has_lab
+        else tree
+    )
 
 
 def _is_installed(requirements: Path) -> bool:

@@ -26,13 +26,14 @@ def choose(names: list[str], base: Tree, head: Tree, here: Path, cpu_tolerance: 
     def listed(folder: Path, *trees: Tree) -> dict[str, Path]:
         return {name: folder / path.name for tree in trees for name, path in files_in(tree.root / folder).items()}
 
-    own = listed(here / OWN_FOLDER, base) or listed(here / OWN_FOLDER, head)
     lab = {**listed(MAIN_PATHS, base), MICRO: MICRO_CASES} if base.has_lab else {}
     known = listed(EXPERIMENTS, head, base) | lab | listed(here / OWN_FOLDER, head, base)
-    if not (names or own or lab):
+    # A change's own new files never take the place of the base's suite.
+    usual = lab | listed(here / OWN_FOLDER, base) or listed(here / OWN_FOLDER, head)
+    if not (names or usual):
         raise BadInput(f"There is nothing to gate: no files in {OWN_FOLDER}/. Name a file, or run: scalelab init")
     benchmarks: list[Benchmark] = []
-    for name in dict.fromkeys(names or own or lab):
+    for name in dict.fromkeys(names or usual):
         if is_file_name(name):
             path = (head.root / here / name).resolve()
             if not path.is_relative_to(head.root.resolve()):
@@ -66,5 +67,9 @@ def _arms_of(path: Path, base: Tree, head: Tree, cpu_tolerance: float | None) ->
             "base": Side(arm, replace(base.code, folder=base.root / path.parent)),
             "head": Side(replace(arm, service=service), replace(head.code, folder=head.root / path.parent)),
         }
+        for tree, side in zip((base, head), sides.values(), strict=True):
+            folder = tree.root / path.parent / (side.arm.service.folder if side.arm.service else "")
+            if not folder.resolve().is_relative_to(tree.root.resolve()):
+                raise BadInput(f"{path}: service.folder must be a relative path within this repository.")
         name = experiment.name if len(experiment.arms) == 1 else f"{experiment.name}/{arm.name}"
         yield LoadBenchmark(name, experiment, sides, cpu_tolerance)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalelab.analysis.history import Floats, Integers
-from scalelab.definition.workload import MAX_CONNECTIONS, Call, Keys, Load, fill
+from scalelab.definition.workload import Call, Keys, Load, fill
 from scalelab.load import schedule
 
 # wrk keeps its timers in a list, so each further connection costs every request a little.
 DEFAULT_MAX_CONNECTIONS = 2000
 # Users go round a plan again when they reach its end, unless its requests are numbered.
 CYCLE_SLOTS = 50_000
-NUMBERED_SLOTS_PER_S = 10_000
+NUMBERED_SLOTS_PER_S, MAX_NUMBERED_SLOTS = 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ class Plan:
     def connections(self) -> int:
         load = self.load
         if not load.open_loop:
-            # A user who leaves frees a connection only after one more reply, and a later user may be due by then.
-            return min(len(self.joins_s), MAX_CONNECTIONS)
+            return int(load.peak)
         # Enough for every request to wait out its deadline.
         wanted = math.ceil(load.peak * (load.deadline_ms / 1000 + 0.2)) + 10
         return load.connections or min(wanted, len(self.joins_s) + 1, DEFAULT_MAX_CONNECTIONS)
@@ -49,7 +48,11 @@ def make_plan(load: Load, seed: int, cookies: Sequence[str] = (), first_number: 
         per_s = min(NUMBERED_SLOTS_PER_S, load.peak * 1000 / max(load.think_ms, 0.1))
         numbered = any(request.uses("{n}") for request in mix)
         slots = math.ceil(per_s * (load.warmup_s + load.measured_s) + load.peak)
-        slots = slots if numbered else min(slots, CYCLE_SLOTS)
+        # A cycle must be long enough to reach every key, or a cold workload would turn into cache hits.
+        keyed = any(request.uses("{key}") for request in mix)
+        slots = (
+            min(slots, MAX_NUMBERED_SLOTS) if numbered else max(min(slots, CYCLE_SLOTS), keyed * 3 * load.keys.count)
+        )
     weights = np.array([request.weight for request in mix])
     kind = random.choice(len(mix), slots, p=weights / weights.sum()).astype(np.uint8)
     key, number, session = (np.full(slots, blank, dtype=np.int32) for blank in (0, 0, -1))

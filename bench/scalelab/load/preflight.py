@@ -1,4 +1,9 @@
-"""Before the load: open the sessions, and check that each kind of request gets the reply that it should."""
+"""Before the load: open the sessions, and check that each kind of request gets the reply that it should.
+
+`ports` is HAProxy's port, and then a replica's own.
+"""
+
+from collections.abc import Sequence
 
 import msgspec
 
@@ -13,8 +18,8 @@ CATALOG = [
 ]
 
 
-def check_catalog(port: int) -> None:
-    body = _call(port, Call(path="/api/products")).body
+def check_catalog(ports: Sequence[int]) -> None:
+    body = _call(ports, Call(path="/api/products")).body
     try:
         right = msgspec.json.decode(body) == CATALOG
     except msgspec.DecodeError:
@@ -23,35 +28,39 @@ def check_catalog(port: int) -> None:
         raise WrongReply(f"GET /api/products does not give the 50 products, but {body[:200]!r}")
 
 
-def open_sessions(port: int, load: Load) -> list[str]:
+def open_sessions(ports: Sequence[int], load: Load) -> list[str]:
     """One Cookie header a session."""
     cookies = []
     for number in range(1, load.sessions.count + 1) if load.sessions else ():
         assert load.sessions
-        given = _call(port, load.sessions, number=number).headers.get_all("Set-Cookie")
+        given = _call(ports, load.sessions, number=number).headers.get_all("Set-Cookie")
         if not given:
             raise CannotMeasure(f"{load.sessions.method} {load.sessions.path} set no cookie, so it opens no session.")
         cookies.append("; ".join(cookie.partition(";")[0] for cookie in given))
     return cookies
 
 
-def check_replies(port: int, load: Load, cookies: list[str], replicas: int) -> None:
+def check_replies(ports: Sequence[int], load: Load, cookies: list[str], replicas: int) -> None:
     for request in load.mix:
         # A session may be known to one replica alone.
         for tries_left in reversed(range(8 * replicas if request.session else 1)):
             try:
-                _call(port, request, cookie=cookies[0] if request.session else "")
+                _call(ports, request, cookie=cookies[0] if request.session else "")
                 break
             except CannotMeasure:
                 if not tries_left:
                     raise
 
 
-def _call(port: int, call: Call, number: int = 0, cookie: str = "") -> loopback.Reply:
+def _call(ports: Sequence[int], call: Call, number: int = 0, cookie: str = "") -> loopback.Reply:
     path, headers, body = spell_out(call, max(1, number), number, cookie)
     what = f"Before the load, {call.method.upper()} {path}"
     try:
-        reply = loopback.request(port, path, call.method.upper(), headers, body or None, timeout_s=610)
+        for port in ports:
+            reply = loopback.request(port, path, call.method.upper(), headers, body or None, timeout_s=610)
+            # HAProxy holds even a cold first request to the load's deadline. A replica's own port does not.
+            if reply.status != 504 or "X-Replica" in reply.headers:
+                break
     except OSError as error:
         raise CannotMeasure(f"{what} got no reply: {error}") from None
     if reply.status not in call.expected_statuses:

@@ -1,4 +1,4 @@
--- Replays the plan in the folder given as the script's argument, and logs what was sent and what came back.
+-- Replays a plan, and logs what was sent and what came back. Arguments: the plan's folder and, optionally, when to start.
 --
 -- wrk calls delay() when a connection is free, request() when that delay is over, and response() for each reply.
 -- It never says for which connection, so this script only counts. HAProxy echoes each request's slot number.
@@ -46,6 +46,7 @@ function init(args)
   local function number() return tonumber(file:read("*l")) end
   local function text() return file:read(number()) or "" end
   plan = { clock = number(), lead_s = number(), think_s = number(), end_s = number() }
+  plan.start = tonumber(args[2])
   idle_request = text()
   for index = 0, number() - 1 do
     kept[index] = number() == 1
@@ -64,7 +65,7 @@ local function wait_ms(seconds) return math.max(0, math.ceil(seconds * 1000)) en
 
 function delay()
   if not start then
-    start = now() + plan.lead_s
+    start = plan.start or now() + plan.lead_s
     log(START, start, 0, 0, 0)
     ffi.C.fflush(events)
   end

@@ -1,9 +1,10 @@
 """One run of wrk, from a plan to a history."""
 
 import shutil
+import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +12,11 @@ import numpy as np
 import psutil
 
 from scalelab.analysis.history import History
+from scalelab.definition.workload import MAX_REQUESTS
 from scalelab.errors import CannotMeasure
 from scalelab.load import log
 from scalelab.load.plan import Plan
-from scalelab.load.wrk import launch_wrk
+from scalelab.load.wrk import launch_wrk, lead_s
 from scalelab.stack import linux, reaper
 from scalelab.stack.workspace import Workspace
 
@@ -22,6 +24,7 @@ from scalelab.stack.workspace import Workspace
 MAX_LAG_P99_MS = 50
 MAX_BUSY_SHARE = 0.95
 DRAIN_MARGIN_S = 0.3
+WRK_START_S, LOADING_A_SLOT_S = 0.05, 2e-6
 # For HAProxy to log the requests that wrk has left open.
 LOGGING_S = 0.25
 
@@ -39,13 +42,38 @@ class Recorded:
     fell_behind: str | None
 
 
+class Meeting:
+    """Gives recordings in different threads one starting time, once all of them are ready."""
+
+    def __init__(self, parties: int) -> None:
+        self._barrier = threading.Barrier(parties)
+        self._wishes: list[float] = []
+
+    def agree(self, earliest: float) -> float:
+        self._wishes.append(earliest)
+        # A party that never comes has failed, and reports that itself.
+        with suppress(threading.BrokenBarrierError):
+            self._barrier.wait(timeout=15)
+        return max(self._wishes)
+
+
 class Recording:
     def __init__(
-        self, workspace: Workspace, plan: Plan, port: int, logs: Path, keep_bodies: bool, cores: linux.Cores
+        self,
+        workspace: Workspace,
+        plan: Plan,
+        port: int,
+        logs: Path,
+        keep_bodies: bool = False,
+        cores: linux.Cores = frozenset(),
+        meeting: Meeting | None = None,
     ) -> None:
         self._workspace, self._plan, self._logs = workspace, plan, logs
         self._folder = workspace.new_folder()
         self._launch = launch_wrk(plan, port, self._folder, keep_bodies, cores)
+        if meeting:
+            start_at = meeting.agree(clock() + WRK_START_S + lead_s(plan) + len(plan.kind) * LOADING_A_SLOT_S)
+            self._launch = replace(self._launch, command=[*self._launch.command, start_at])
         self._busy_share = 0.0
 
     def __enter__(self) -> Self:
@@ -83,6 +111,8 @@ class Recording:
 
     def is_over(self) -> bool:
         load, now_s = self._plan.load, self.now_s()
+        if (self._folder / "events").stat().st_size > (2 * MAX_REQUESTS + 1) * log.EVENT.itemsize:
+            raise CannotMeasure(f"the users made over {MAX_REQUESTS:,} requests. Shorten duration_s")
         if self._wrk.exit_code:
             self._wrk.check()
         if self._wrk.exit_code is None and now_s + load.warmup_s > 0.5 and now_s < load.measured_s:

@@ -41,7 +41,7 @@ def joins_and_leaves_s(load: Load) -> tuple[Floats, Floats]:
     joins_s, leaves_s, users = [], [], 0.0
     for start_s, duration_s, low, high in _segments(load):
         # Users who all joined in the same instant would march in step.
-        stagger_s = max(0.01, load.think_ms / 1000, load.warmup_s * 2 / 3 if start_s == 0 else 0)
+        stagger_s = max(0.001, load.think_ms / 1000, load.warmup_s * 2 / 3 if start_s == 0 else 0)
         spread_s = duration_s if low != high else min(duration_s, stagger_s)
         steps = np.linspace(0, spread_s, int(abs(high - users)), endpoint=False)
         if high > users:

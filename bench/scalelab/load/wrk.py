@@ -34,6 +34,11 @@ def launch_wrk(plan: Plan, port: int, folder: Path, keep_bodies: bool, cores: li
     return Launch("wrk", command, tool.env, cores=cores, stop_signal=signal.SIGINT)
 
 
+def lead_s(plan: Plan) -> float:
+    """Time for every connection to open before the first request is due."""
+    return 0.01 + plan.connections * 0.0001
+
+
 def _distinct(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     """For each slot the number of its distinct request, and for each of those its first slot."""
     # A request's number settles its key and its session too.
@@ -47,8 +52,7 @@ def _distinct(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
 def _request_file(plan: Plan, firsts: np.ndarray, port: int, keep_bodies: bool) -> Iterator[float | bytes]:
     load, mix, host = plan.load, plan.load.mix, f"127.0.0.1:{port}"
     yield time.CLOCK_MONOTONIC
-    # Time for every connection to open before the first request is due.
-    yield 0.01 + plan.connections * 0.0001
+    yield lead_s(plan)
     yield -1 if load.open_loop else load.think_ms / 1000
     yield load.warmup_s + load.measured_s
     # wrk mixes the headers of a reply that was cut off into the next one's, so this must overwrite the slot.

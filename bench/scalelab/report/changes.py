@@ -10,7 +10,9 @@ from scalelab.report.wording import amount
 
 
 def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findings:
-    moved = sorted((change for one in comparisons for change in one.moved), key=lambda change: -change.severity)
+    moved = [change for one in comparisons for change in one.moved]
+    doubts = [change for one in comparisons for change in one.changes if change.doubtful and change.claimed]
+    listed = sorted(moved + doubts, key=lambda change: -change.severity)
     compared = sum(len(comparison.changes) for comparison in comparisons)
     undecided = sum(change.judgement == "inconclusive" for one in comparisons for change in one.changes)
     notes = [f"{one.experiment}: not comparable: {reason}." for one in comparisons for reason in one.not_comparable]
@@ -22,7 +24,7 @@ def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findin
     headline = f"{len(moved) or 'None'} of {compared} compared figures moved beyond noise."
     if undecided:
         headline += f" {undecided} were too noisy to rule out a move as large as their tolerance."
-    return Findings(headline if compared else "Nothing was comparable.", [_finding(one) for one in moved], notes)
+    return Findings(headline if compared else "Nothing was comparable.", [_finding(one) for one in listed], notes)
 
 
 def _finding(change: Change) -> Finding:

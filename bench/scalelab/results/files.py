@@ -11,7 +11,7 @@ from scalelab.definition.metrics import metric_of
 from scalelab.errors import BadInput
 from scalelab.results.format import SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
 
-T = TypeVar("T", Summary, Trials, Capacity, Calibration)
+T = TypeVar("T")
 TRIALS_SUFFIX = ".trials.json"
 
 
@@ -43,23 +43,28 @@ def encode_trials(trials: Trials) -> bytes:
     return msgspec.json.encode(trials) + b"\n"
 
 
+def check_version(raw: bytes, where: object) -> None:
+    version = _parse(raw, Versioned, where).schema_version
+    if version != SCHEMA_VERSION:
+        raise BadInput(f"{where}: schema_version is {version!r}, and this scalelab reads {SCHEMA_VERSION}. Upgrade it.")
+
+
 def decode(raw: bytes, shape: type[T], where: object) -> T:
+    check_version(raw, where)
+    result = _parse(raw, shape, where)
+    for key in {key for trial in result.trials for key in trial.figures} if isinstance(result, Trials) else ():
+        try:
+            metric_of(key)
+        except KeyError:
+            raise BadInput(f"{where}: this scalelab does not know the figure `{key}`. Upgrade it.") from None
+    return result
+
+
+def _parse(raw: bytes, shape: type[T], where: object) -> T:
     try:
-        text = raw.decode("utf-8-sig")
-        version = msgspec.json.decode(text, type=Versioned).schema_version
-        if version != SCHEMA_VERSION:
-            raise BadInput(
-                f"{where}: schema_version is {version!r}, and this scalelab reads {SCHEMA_VERSION}. Upgrade scalelab."
-            )
-        result = msgspec.json.decode(text, type=shape)
-        if isinstance(result, Trials):
-            for key in {key for trial in result.trials for key in trial.figures}:
-                metric_of(key)
+        return msgspec.json.decode(raw.decode("utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"{where}: not a result file: {error}. Restore it from git, or delete it.") from None
-    except KeyError as error:
-        raise BadInput(f"{where}: this scalelab does not know the metric {error}. Upgrade scalelab.") from None
-    return result
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scalelab import git
 from scalelab.errors import BadInput
-from scalelab.results.files import TRIALS_SUFFIX, decode
+from scalelab.results.files import TRIALS_SUFFIX, check_version, decode
 from scalelab.results.format import Summary, Trials
 
 
@@ -55,7 +55,8 @@ class Shelf:
             and experiment in (None, Path(name).stem)
         ]
         for name, raw in zip(lone, self._read(lone), strict=True):
-            decode(raw or b"", Summary, self.folder / name)
+            if raw and b'"schema_version"' in raw:
+                check_version(raw, self.folder / name)
 
     @property
     def _anchor(self) -> Path:

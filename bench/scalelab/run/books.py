@@ -41,7 +41,7 @@ def read_books(stack: Stack, metrics: Collection[str], counted_before: int, wall
         found["catalog_calls_open"] = sum(stack.dependencies[name].counts()["in_flight"] for name in sections)
     if "uncounted_replies" in metrics:
         found["requests_counted"] = requests_counted(stack) - counted_before
-    if "repeated_writes" in metrics:
+    if "repeated_writes" in metrics or "refused_writes_applied" in metrics:
         found["price_changes"] = _rows(stack, "SELECT product_id, price::float8 FROM price_history")
     if any(metric in metrics for metric in (*Audit._fields, "settle_s")):
         give_up_at = time.monotonic() + SETTLE_WAIT_S

@@ -29,13 +29,14 @@ class Sampler:
         self._families: dict[psutil.Process, str] = {}
         self._found_at: dict[Process, float] = {}
         self._cpu_s: dict[psutil.Process, float] = {}
-        stack.on_exit(lambda: self._connection and self._connection.close())
+        self._children_s: dict[psutil.Process, float] = {}
+        stack.on_exit(lambda: self._connection.close() if self._connection else None)
 
     def begin(self, sources: Collection[str]) -> None:
         stack = self._stack
         self._watch_processes = "process" in sources
         self._readers: dict[str, Callable[[], float]] = {}
-        if "postgres" in sources:
+        if "postgres" in sources and stack.postgres:
             self._readers["queries:postgres"] = self._queries
         if "redis" in sources:
             self._readers |= {f"reads:{name}": shard.reads for name, shard in stack.shards.items()}
@@ -92,16 +93,20 @@ class Sampler:
             ):
                 self._found_at[process] = time.monotonic()
                 self._families |= dict.fromkeys(process.family(), role)
-        resident_bytes = 0
+        resident_bytes, living = 0, set()
         for member, role in self._families.items():
-            # One that has ended keeps the time that it was last seen with.
             with suppress(OSError, psutil.Error):
                 self._cpu_s[member] = linux.cpu_s(member)
                 if role == "cpu_s":
-                    self._cpu_s[member] += sum(member.cpu_times()[2:4])
+                    self._children_s[member] = sum(member.cpu_times()[2:4])
                     resident_bytes += member.memory_info().rss
+                living.add(member)
         at_s, self._peak_bytes = now_s(), max(self._peak_bytes, resident_bytes)
         for role in ("cpu_s", "other_cpu_s"):
-            total_s = sum(cpu_s for member, cpu_s in self._cpu_s.items() if self._families[member] == role)
-            self._note(f"{role}:all", total_s, at_s)
+            own = [member for member in self._cpu_s if self._families[member] == role]
+            # A process that has ended is known by its last reading, and also by its parent's count if it was reaped.
+            ended_s = sum(self._cpu_s[member] for member in own if member not in living)
+            reaped_s = sum(self._children_s.get(member, 0) for member in own if member in living)
+            total_s = sum(self._cpu_s[member] for member in own if member in living) + max(ended_s, reaped_s)
+            self._note(f"{role}:all", max(total_s, self._last.get(f"{role}:all", 0)), at_s)
         self._note("peak_memory_bytes", self._peak_bytes, at_s)

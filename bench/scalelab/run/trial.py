@@ -14,7 +14,7 @@ from scalelab.definition.metrics import METRICS
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.load import preflight
 from scalelab.load.plan import make_plan
-from scalelab.load.recording import Recording
+from scalelab.load.recording import Meeting, Recording
 from scalelab.run import books
 from scalelab.run.sampler import Sampler
 from scalelab.stack.injection import inject
@@ -41,16 +41,16 @@ class Driver:
         self._stack, self._tick = stack, tick
         self._next_number = 1
         self._sampler = Sampler(stack)
-        arm = stack.arm
+        arm, ports = stack.arm, [stack.port, stack.replica_ports["api-1"]]
         if arm.service is None and any(request.path == "/api/products" for request in arm.load.mix):
-            preflight.check_catalog(stack.port)
-        self._cookies = preflight.open_sessions(stack.port, arm.load)
-        preflight.check_replies(stack.port, arm.load, self._cookies, stack.replicas)
+            preflight.check_catalog(ports)
+        self._cookies = preflight.open_sessions(ports, arm.load)
+        preflight.check_replies(ports, arm.load, self._cookies, stack.replicas)
         for fault in arm.faults:
             if fault.at_s is None:
                 wait_ready(self._inject(fault))
 
-    def observe(self, arm: Arm, seed: int) -> Observation:
+    def observe(self, arm: Arm, seed: int, meeting: Meeting | None = None) -> Observation:
         """`arm` is the stack's own, or a variant with another load."""
         stack, metrics = self._stack, {figure.metric for figure in arm.figures}
         plan = make_plan(arm.load, seed, self._cookies, self._next_number)
@@ -63,7 +63,9 @@ class Driver:
             sampler.sample(lambda: -arm.load.warmup_s - SAMPLE_EVERY_S)
             with (
                 on_cores(cores),
-                Recording(stack.workspace, plan, stack.port, stack.options.logs, keep_bodies, cores) as recording,
+                Recording(
+                    stack.workspace, plan, stack.port, stack.options.logs, keep_bodies, cores, meeting
+                ) as recording,
             ):
                 wall_zero = time.time() - recording.now_s()
                 fired, late = self._follow(arm, recording, sampler)

@@ -25,8 +25,12 @@ def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
     action = fault.action
     if action == "restart" or (action == "heal" and process.stopped):
         stack.workspace.end([process], crash=True)
-        if dependency := stack.dependencies.get(process.name):
+        dependency = stack.dependencies.get(process.name)
+        if dependency and dependency.name == process.name:
             dependency.switches = Switches()
+        elif dependency:
+            # A store's switches are in its proxy, which stays up.
+            dependency.switch(Switches())
         return stack.start(process.launch)
     if process.stopped or (process.frozen and action not in ("kill", "thaw", "heal", "freeze")):
         state = "down" if process.stopped else "frozen"
@@ -36,7 +40,7 @@ def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
             stack.workspace.end([process], crash=True)
         case "stop":
             process.stopped = True
-            reaper.signal_each(process.family()[:1], process.launch.stop_signal)
+            reaper.signal_group(process.pid, process.launch.stop_signal)
         case "freeze" | "thaw" | "heal":
             process.frozen = action == "freeze"
             reaper.signal_each(process.family(), signal.SIGSTOP if process.frozen else signal.SIGCONT)
