@@ -1,12 +1,15 @@
 import json
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from random import Random
 
+import psutil
 import pytest
 
-from driving import KNOWN_SERVER, ROOT, commit_all, git, scalelab
+from driving import KNOWN_SERVER, ROOT, SCALELAB, commit_all, eventually, git, scalelab
 from scalelab.definition.workload import Load
 from scalelab.gate import suite, turns
 from scalelab.gate.accepted import newly_accepted
@@ -136,3 +139,23 @@ def test_the_sides_get_equal_turns_that_never_overlap(pace):
     assert sum(first) == sum(second) > 20 * max(first)
     assert not any(one and other for one, other in zip(first, second, strict=True))
     assert loads[0].measured_s == pytest.approx(3, rel=0.05)
+
+
+def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
+    edit(repository / "server.py", "MODE = ", "time.sleep(600)\nMODE = ")
+    with subprocess.Popen([*SCALELAB, "gate", "--base=main"], cwd=repository, stderr=subprocess.PIPE) as gate:
+        eventually(lambda: list(repository.glob("results/.runs/*/api/head/api-1.log")), 120)
+        family = psutil.Process(gate.pid).children(recursive=True)
+        gate.send_signal(signal.SIGINT)
+        assert gate.wait(15) == 130
+        assert b"Traceback" not in gate.stderr.read()
+    assert not [one for one in family if one.is_running()]
+
+
+def test_calibrate_replays_the_rounds_that_it_recorded(repository):
+    edit(repository / "experiments/api.toml", "duration_s = 1", "duration_s = 0.2")
+    done = scalelab("calibrate", "--budget=20", "--testbed=here", cwd=repository)
+    assert done.returncode == 0, done.stderr
+    saved = json.loads((repository / "results/here/calibration/resampled.json").read_text())
+    assert saved["recorded_rounds"]["api"] >= 4
+    assert sum(saved["resampled"]["whole suite, identical code"]["verdicts"].values()) == 2000

@@ -16,9 +16,14 @@ import pytest
 import redis
 
 from driving import KNOWN_SERVER, SCALELAB, eventually, own_service, running_shop, scalelab
+from scalelab.definition.experiment import Arm
+from scalelab.definition.settings import resolve
+from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.stack import debian, tools
+from scalelab.stack.linux import Placement, usable_cores
 from scalelab.stack.ports import Ports
+from scalelab.stack.stack import Stack, StackOptions
 
 SHOP = (
     '[load]\npath = "/api/products"\nrate_rps = 10\nduration_s = 60\n[[faults]]\naction = "freeze"\ntarget = "postgres"'
@@ -135,3 +140,11 @@ def test_doctor_shows_each_tool_and_the_noise(tmp_path):
     done = scalelab("doctor", cwd=tmp_path)
     assert done.returncode == 0
     assert all(text in done.stdout for text in (*versions, "other work", "remedy"))
+
+
+def test_a_pinned_trial_keeps_the_service_and_the_rest_on_different_cores(workspace, tmp_path):
+    placement = Placement.pinned(1)
+    with Stack(workspace, Arm("test", resolve({}), Load()), StackOptions(tmp_path, placement=placement)) as stack:
+        for name, cores in (("api-1", placement.service), ("haproxy", placement.others)):
+            threads = [thread for member in stack.processes[name].family() for thread in member.threads()]
+            assert {frozenset(os.sched_getaffinity(one.id)) for one in threads} == {cores or frozenset(usable_cores())}

@@ -119,8 +119,10 @@ class LoadBenchmark:
 
 
 def _at_once(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
-    with ThreadPoolExecutor() as pool:
-        running = {side: pool.submit(job) for side, job in jobs.items()}
+    pool = ThreadPoolExecutor()
+    running = {side: pool.submit(job) for side, job in jobs.items()}
+    # Not `with`: after Ctrl-C it would wait for the jobs, which end once their processes have been ended.
+    pool.shutdown()
     # If both sides fail, the fault is not the change's.
     running["base"].result()
     return {side: job.result() for side, job in running.items()}

@@ -17,7 +17,7 @@ from scalelab.stack import reaper
 from scalelab.stack.code import Code
 from scalelab.stack.dependency import Dependency
 from scalelab.stack.haproxy import launch_haproxy
-from scalelab.stack.linux import Placement
+from scalelab.stack.linux import Placement, pin
 from scalelab.stack.ports import Ports
 from scalelab.stack.postgres import Postgres
 from scalelab.stack.process import Launch, Process, wait_ready
@@ -174,7 +174,11 @@ class Stack:
         return [self._start_replica(server) for server in self._servers[:started]]
 
     def _start_replica(self, server: Server) -> Process:
-        return self.start(self.service.serve(server.number, server.port, self.folder, self.options.placement.service))
+        launch = self.service.serve(server.number, server.port, self.folder, self.options.placement.service)
+        # The shop loads its code on any core, and is pinned once ready. Another runtime may size itself by its cores.
+        process = self.start(launch if self.arm.service else replace(launch, cores=frozenset()))
+        process.launch = launch
+        return process
 
     def _start_balancer(self, replicas: list[Process]) -> None:
         settings = self.arm.settings
@@ -195,6 +199,8 @@ class Stack:
         wait_ready(replicas)
         haproxy = self.start(launch)
         wait_ready([haproxy])
+        for process in replicas:
+            pin(process.family(), process.launch.cores)
         for process in (haproxy, *replicas):
             process.check_owns_port()
         self.runtime = Runtime(balancer.socket)

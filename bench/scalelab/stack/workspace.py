@@ -8,10 +8,12 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
+from scalelab.errors import CannotMeasure
 from scalelab.stack import reaper
 from scalelab.stack.process import Launch, Process
 
@@ -40,6 +42,7 @@ class Workspace:
         )
         self.password = secrets.token_hex(16)
         self._serial = itertools.count()
+        self._starting, self._closed = threading.Lock(), False
         self.unprivileged: tuple[int, int] | None = None
         if os.geteuid() == 0:
             # Postgres refuses root. Other processes of `nobody` lack this unused group, so they cannot get in.
@@ -48,6 +51,8 @@ class Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._starting:
+            self._closed = True
         self._watchdog.communicate()
 
     def new_folder(self) -> Path:
@@ -57,8 +62,12 @@ class Workspace:
         return folder
 
     def start(self, launch: Launch, logs: Path) -> Process:
-        process = Process(launch, logs / f"{launch.name}.log", f"{self.path}/{next(self._serial)}/", self.path)
-        self._tell_watchdog(process.pid, launch.end_signal)
+        with self._starting:
+            # A thread may still be at work when Ctrl-C has unwound the rest.
+            if self._closed:
+                raise CannotMeasure("the run has ended")
+            process = Process(launch, logs / f"{launch.name}.log", f"{self.path}/{next(self._serial)}/", self.path)
+            self._tell_watchdog(process.pid, launch.end_signal)
         return process
 
     def run(self, launch: Launch, logs: Path) -> None:
