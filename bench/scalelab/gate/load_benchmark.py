@@ -68,24 +68,42 @@ class LoadBenchmark:
         self.tolerances |= {key: cpu_tolerance for key in self.tolerances if cpu_tolerance and key in CPU_TIMES}
         self._figures = tuple(Figure(key, "whole" if key.endswith("per_request") else None) for key in self.tolerances)
         # A load with a timeline, or one that builds a queue, means something only as a whole.
-        steady = not arm.load.stages and all(fault.at_s is None for fault in arm.faults)
-        self._in_turns = steady and experiment.timing == "cpu"
+        timeless = not arm.load.stages and all(fault.at_s is None for fault in arm.faults)
+        self._steady = timeless and experiment.timing == "cpu"
 
     def play(self, workspace: Workspace, number: int, logs: Path) -> Round | None:
         """None if the generator fell behind, which says nothing about either side."""
         random, load = Random(number), self._sides["base"].arm.load
         with ExitStack() as cleanup:
             drivers = self._start(workspace, number, logs, random, cleanup)
-            if self._in_turns:
-                warm_up = msgspec.structs.replace(load, duration_s=max(load.warmup_s, SHORTEST_WARM_UP_S), warmup_s=0)
-                warmed = self._together(drivers, [warm_up, warm_up], number)
-                latency_s = max(_typical_latency_s(one.evidence.history) for one in warmed.values())
-                seen = self._together(drivers, turns.alternate(load, latency_s, random), number)
-            else:
-                seen = {side: self._observe(side, driver, load, number) for side, driver in drivers.items()}
+            if self._steady:
+                return self._play_steady(drivers, load, number, random)
+            seen = {side: self._observe(side, driver, load, number) for side, driver in drivers.items()}
         if any(observation.fell_behind for observation in seen.values()):
             return None
         return Round(**{side: self._figures_in(observation.evidence) for side, observation in seen.items()})
+
+    def _play_steady(self, drivers: Mapping[str, Driver], load: Load, seed: int, random: Random) -> Round | None:
+        """Half the time at once, and half in turns.
+
+        On one core at once, the kernel switches sides every few milliseconds, which cancels the most noise from CPU
+        time. But each side is then in the other's way, so goodput and latency are taken from the turns.
+        """
+        half = msgspec.structs.replace(load, duration_s=load.measured_s / 2, warmup_s=0)
+        warm_up = msgspec.structs.replace(half, duration_s=max(load.warmup_s, SHORTEST_WARM_UP_S))
+        self._together(drivers, [warm_up, warm_up], seed)
+        at_once = self._together(drivers, [half, half], seed)
+        latency_s = max(_typical_latency_s(one.evidence.history) for one in at_once.values())
+        in_turns = self._together(drivers, turns.alternate(half, latency_s, random), seed)
+        if any(observation.fell_behind for observation in (*at_once.values(), *in_turns.values())):
+            return None
+
+        def figures_of(side: str) -> dict[str, float]:
+            shared, alone = self._figures_in(at_once[side].evidence), in_turns[side].evidence
+            cpu = {key: value for key, value in shared.items() if METRICS[key].unit == "us"}
+            return self._figures_in(alone) | {"goodput_rps": turns.goodput_rps(alone.load, alone.history)} | cpu
+
+        return Round(figures_of("base"), figures_of("head"))
 
     def _observe(self, side: str, driver: Driver, load: Load, seed: int, meeting: Meeting | None = None) -> Observation:
         with blaming(side):
@@ -97,8 +115,7 @@ class LoadBenchmark:
         return _at_once({side: partial(self._observe, side, one, load, seed, meeting) for (side, one), load in jobs})
 
     def _figures_in(self, evidence: Evidence) -> dict[str, float]:
-        values = {key.removesuffix("@whole"): one for key, one in measure(evidence, self._figures, WHOLE).items()}
-        return values | ({"goodput_rps": turns.goodput_rps(evidence.load, evidence.history)} if self._in_turns else {})
+        return {key.removesuffix("@whole"): one for key, one in measure(evidence, self._figures, WHOLE).items()}
 
     def _start(
         self, workspace: Workspace, number: int, logs: Path, random: Random, cleanup: ExitStack

@@ -13,7 +13,7 @@ from scalelab.analysis.history import OK, History
 from scalelab.definition.workload import Load, Stage
 
 SHORTEST_TURN_S = 0.02
-# In the time that a request took while both sides were warming up at once, which is up to twice its usual time.
+# In the time that a request took while both sides ran at once, which is up to twice its usual time.
 TURN_IN_CYCLES, PAUSE_IN_LATENCIES = 2.5, 0.6
 FEWEST_PAIRS = 2
 
