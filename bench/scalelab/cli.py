@@ -1,5 +1,6 @@
 """The `scalelab` command. Each command imports its work when it is called, so that `--help` and `list` are quick."""
 
+import io
 import os
 import signal
 import sys
@@ -285,6 +286,8 @@ def main() -> None:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     # The harness does no linear algebra, and OpenBLAS's idle threads would spin beside the benchmark.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         app(prog_name="scalelab")
     except ScalelabError as error:
