@@ -76,6 +76,8 @@ PROTECTED = {
     "breaker": True,
     "downstream_limit": 200,
     "section_retries": 1,
+    # With a retry, a hung section could hold the page for the whole 2 s that clients usually wait.
+    "storefront_deadline_ms": 1800,
     "retry_budget": 0.1,
     "pass_deadlines": True,
     "hedging": True,
