@@ -5,6 +5,7 @@ import resource
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import psutil
 
@@ -65,9 +66,11 @@ def _noise() -> Iterator[Check]:
     ):
         if (value := linux.setting(f"{CPU}/{path}")) is not None:
             yield name, value, None if value in quiet else f"sudo {command}"
-    if battery := psutil.sensors_battery():
-        plugged = battery.power_plugged
-        yield "power", "mains" if plugged else "battery", None if plugged else "Plug the machine in."
+    # psutil raises where there is no /sys/class/power_supply, as in many containers.
+    with suppress(OSError):
+        if battery := psutil.sensors_battery():
+            plugged = battery.power_plugged
+            yield "power", "mains" if plugged else "battery", None if plugged else "Plug the machine in."
     free_gb = psutil.virtual_memory().available / 1e9
     yield "free memory", f"{free_gb:.1f} GB", "Free at least 2 GB, so that nothing swaps." if free_gb < 2 else None
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
