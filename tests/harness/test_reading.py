@@ -116,8 +116,9 @@ def test_one_arm_and_no_claims_is_a_valid_file(read):
     assert [arm.name for arm in read(GOOD.partition("[arms.before]")[0]).arms] == ["default"]
 
 
-def test_a_latency_claim_comes_with_a_bound_on_the_share_answered(read):
-    guard = read(GOOD).claims[-1]
+@pytest.mark.parametrize("metric", ["ok_p95_ms", "cpu_us_per_request"])
+def test_a_claim_to_be_fast_comes_with_a_bound_on_the_share_answered(read, metric):
+    guard = read(GOOD.replace("ok_p95_ms", metric)).claims[-1]
     assert (guard.subject.arm, guard.subject.figure, guard.at_least) == ("after", "ok_share", 0.99)
 
 

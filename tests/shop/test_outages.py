@@ -138,3 +138,12 @@ def test_one_broken_connection_does_not_cost_the_others(workspace, tmp_path):
         shop.sql(f"SELECT pg_terminate_backend({victim[0]}, 5000)")
         assert [shop.call("GET", "/api/products").status for _ in range(30)].count(503) == 1
         assert set(others) < set(shop.sql(clients))
+
+
+@pytest.mark.parametrize("cache", ["local", "edge"])
+def test_a_near_tier_names_its_replica_and_keeps_its_copy_through_a_write(workspace, tmp_path, cache):
+    with running_shop(workspace, tmp_path, replicas=1, cache=cache, near_ttl_s=600, query_ms=0) as shop:
+        shop.get("/api/products")
+        assert patch(shop, 1, 5) == 200
+        reply = shop.call("GET", "/api/products")
+        assert (reply.headers["X-Replica"], json.loads(reply.body)[0]["price"]) == ("api-1", 10.99)

@@ -87,7 +87,7 @@ def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Cla
 
 
 def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[WrittenClaim]:
-    """Refusing everything is fast. So an arm that is claimed to be fast must answer, unless the file says how much."""
+    """Refusing is fast and cheap. So an arm that is claimed to be either must answer, unless the file says how much."""
     claims = list(claims)
     bounded = {
         (claim.subject.arm, written.phase, written.request)
@@ -97,14 +97,14 @@ def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[Writt
     }
     for written, claim in claims:
         group = written.metric.partition("_")[0]
-        if METRICS[written.metric].unit != "ms" or group not in ("ok", "answered", "degraded"):
+        if METRICS[written.metric].unit not in ("ms", "us") or group in ("rejected", "failed"):
             continue
         fast = [(claim.subject.arm, written.phase)] if claim.at_most is not None else []
         fast += [(claim.over.arm, written.over_figure.phase)] if claim.over and claim.at_least is not None else []
         for arm, phase in fast:
             if bounded.isdisjoint([(arm, phase, written.request), (arm, None, written.request)]):
                 bounded.add((arm, phase, written.request))
-                outcome = "ok" if group == "ok" else "answered"
+                outcome = "answered" if group in ("answered", "degraded") else "ok"
                 which = f"`{written.request}` requests" if written.request else "requests"
                 yield WrittenClaim(
                     claim=f"{arm}: at least 99% of {which} are {outcome}{f' in phase {phase}' if phase else ''}",
