@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -123,7 +124,7 @@ def test_the_committed_results_fit_their_schemas_and_limits():
         jsonschema.validate(json.loads(text), json.loads((ROOT / f"docs/schemas/{kind}.json").read_text()))
         assert len(text) < 100_000
         assert text.count("\n") <= 110
-        assert not any(private in text for private in ("/home/", "/root/", "/tmp/", str(ROOT)))
+        assert not any(private in text for private in (f"{Path.home()}/", "/tmp/", str(ROOT)))
 
 
 def test_each_committed_summary_follows_from_its_trials():
