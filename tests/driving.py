@@ -16,6 +16,7 @@ from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
 from scalelab.stack.injection import inject
 from scalelab.stack.process import wait_ready
+from scalelab.stack.reaper import is_alive
 from scalelab.stack.stack import Stack, StackOptions
 
 ROOT = Path(__file__).parent.parent
@@ -49,6 +50,11 @@ def eventually(check, within_s=30):
         assert time.monotonic() < give_up_at, "it never happened"
         time.sleep(0.05)
     return found
+
+
+def alive(processes):
+    """Not the zombies: an orphan that has ended stays listed until the system's first process collects it."""
+    return [process for process in processes if is_alive(process)]
 
 
 def own_service(*arguments, load="rate_rps = 50\nduration_s = 0.5\nwarmup_s = 0", more=""):

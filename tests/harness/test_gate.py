@@ -9,7 +9,7 @@ from random import Random
 import psutil
 import pytest
 
-from driving import KNOWN_SERVER, ROOT, SCALELAB, commit_all, eventually, git, scalelab
+from driving import KNOWN_SERVER, ROOT, SCALELAB, alive, commit_all, eventually, git, scalelab
 from scalelab.definition.workload import Load
 from scalelab.gate import suite, turns
 from scalelab.gate.accepted import newly_accepted
@@ -149,7 +149,7 @@ def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
         gate.send_signal(signal.SIGINT)
         assert gate.wait(15) == 130
         assert b"Traceback" not in gate.stderr.read()
-    assert not [one for one in family if one.is_running()]
+    eventually(lambda: not alive(family), within_s=5)
 
 
 def test_calibrate_replays_the_rounds_that_it_recorded(repository):

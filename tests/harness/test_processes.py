@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,7 +14,7 @@ import psycopg
 import pytest
 import redis
 
-from driving import KNOWN_SERVER, SCALELAB, eventually, own_service, running_shop, scalelab
+from driving import KNOWN_SERVER, SCALELAB, alive, eventually, own_service, running_shop, scalelab
 from scalelab.definition.experiment import Arm
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
@@ -28,15 +27,6 @@ from scalelab.stack.stack import Stack, StackOptions
 SHOP = (
     '[load]\npath = "/api/products"\nrate_rps = 10\nduration_s = 60\n[[faults]]\naction = "freeze"\ntarget = "postgres"'
 )
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.Error):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

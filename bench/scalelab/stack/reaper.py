@@ -65,7 +65,7 @@ def _is_owned(process: psutil.Process, owners: tuple[str, ...]) -> bool:
     return False
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
@@ -73,7 +73,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _wait(processes: list[psutil.Process]) -> bool:
     give_up_at = time.monotonic() + GRACE_S
-    while (processes := [process for process in processes if _is_alive(process)]) and time.monotonic() < give_up_at:
+    while (processes := [process for process in processes if is_alive(process)]) and time.monotonic() < give_up_at:
         time.sleep(0.005)
     return not processes
 
