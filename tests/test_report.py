@@ -12,7 +12,8 @@ from made_up import claim, trials
 from scalelab.analysis.verdicts import summarise
 from scalelab.definition.locating import BUILT_IN, files_in
 from scalelab.report.findings import Finding, Findings
-from scalelab.results.snapshots import Snapshots, new_run_folder
+from scalelab.results.runs import new_run_folder
+from scalelab.results.snapshots import Snapshots
 
 MARKUP = '<script>alert(1)</script> "><img src=x> [bold]{{ 7 * 7 }}'
 # Loads the report in a frame of a given width, and writes down what the browser made of it.

@@ -1,7 +1,6 @@
 """The app factory: the one place where settings become patterns, and patterns become resources."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -142,12 +141,3 @@ class Service:
 def create_app(deployment: Deployment) -> Observed:
     service = Service(deployment)
     return Observed(service.app, service.metrics)
-
-
-def from_environment() -> Observed:
-    """The factory that Granian calls."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("psycopg.pool").setLevel(logging.WARNING)
-    # The imported modules live for ever. Walking them would stall every full collection for tens of milliseconds.
-    gc.freeze()
-    return create_app(Deployment.from_environment())

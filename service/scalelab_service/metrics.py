@@ -37,7 +37,7 @@ class Metrics:
         )
         self.cache_reads = counter("cache_reads", "Cache look-ups", "tier", "result")
         self.cache_events = counter("cache_events", "Loads, refreshes and fences", "event")
-        self.shard_reads = counter("shard_reads", "Round trips to read a Redis shard", "shard")
+        self.shard_reads = counter("shard_reads", "Keys read from a Redis shard", "shard")
         self.calls = counter("dependency_calls", "Calls wanted of a dependency, by result", "dependency", "result")
         self.extra_calls = counter("extra_calls", "Retries and hedges", "dependency", "kind", "result")
         self.fulfillments = counter("fulfillments", "Turns at a fulfillment, by the state after", "by", "status")

@@ -27,7 +27,10 @@ class RedisDown(Unavailable):
 class RedisLink:
     def __init__(self, name: str, url: str, database: int, metrics: Metrics) -> None:
         self.name = name
-        pool = BlockingConnectionPool.from_url(url, db=database, max_connections=CONNECTIONS, socket_timeout=None)
+        # `connect` has the one timeout. The client's own, and RESP3's push messages, would only slow each call.
+        pool = BlockingConnectionPool.from_url(
+            url, db=database, max_connections=CONNECTIONS, timeout=None, socket_timeout=None, protocol=2
+        )
         self._redis = Redis.from_pool(pool)
         self._guard = Guard(name, "off", BREAKER, metrics)
 

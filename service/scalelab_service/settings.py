@@ -36,7 +36,7 @@ class ServiceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     near_ttl_s: Annotated[int, Meta(ge=1, le=3600), _is("Lifetime of an entry in the `local` or `edge` tier")] = 1
     ttl_jitter: Annotated[Share, _is("Spread of lifetimes in Redis, either way, as a share of the TTL")] = 0
     invalidation: Annotated[bool, _is("A write fences the cache, so that no later read is stale")] = False
-    share_reads: Annotated[bool, _is("Concurrent reads of a key share one round trip to Redis")] = False
+    share_reads: Annotated[bool, _is("Concurrent reads share one round trip to Redis")] = False
     coalescing: Annotated[bool, _is("Concurrent misses in a process share one query")] = False
     lease: Annotated[bool, _is("Misses on all replicas share one query, through a lease in Redis")] = False
     refresh_ahead: Annotated[bool, _is("A hit in the last quarter of the TTL reloads the entry")] = False

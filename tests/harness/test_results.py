@@ -11,8 +11,9 @@ from scalelab.analysis.verdicts import summarise
 from scalelab.commands.run import share_of
 from scalelab.definition.locating import BUILT_IN, files_in
 from scalelab.definition.reading import read_experiment
+from scalelab.results.runs import new_run_folder
 from scalelab.results.shelf import Shelf
-from scalelab.results.snapshots import Snapshots, new_run_folder
+from scalelab.results.snapshots import Snapshots
 
 REVIEWED = sorted(ROOT.glob("results/[!.]*/*.json"))
 

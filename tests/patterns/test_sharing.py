@@ -26,6 +26,10 @@ class Source:
             raise OSError
         return asked_at
 
+    async def read_all(self, keys):
+        asked_at = await self()
+        return [(key, asked_at) for key in keys]
+
 
 def together(*makers):
     async def main():
@@ -40,9 +44,13 @@ def test_callers_share_a_flight_and_a_later_one_gets_a_new_one():
 
 
 @pytest.mark.parametrize(
-    "share", [lambda s: partial(SingleFlight().run, "k", s), lambda s: partial(SharedReads(s).read, "k")]
+    ("share", "fresh"),
+    [
+        (lambda s: partial(SingleFlight().run, "k", s), 3),
+        (lambda s: partial(SharedReads(s.read_all).read, "k"), ("k", 3)),
+    ],
 )
-def test_shared_work_outlives_its_first_caller_and_a_failure_is_not_remembered(share):
+def test_shared_work_outlives_its_first_caller_and_a_failure_is_not_remembered(share, fresh):
     run = share(Source(failures=1))
 
     async def impatient():
@@ -53,15 +61,17 @@ def test_shared_work_outlives_its_first_caller_and_a_failure_is_not_remembered(s
         return await run()
 
     gave_up, failed, later = together(impatient, patient, partial(at, 3, run))
-    assert (type(gave_up), type(failed), later) == (TimeoutError, OSError, 3)
+    assert (type(gave_up), type(failed), later) == (TimeoutError, OSError, fresh)
 
 
-@given(st.lists(st.integers(0, 50), min_size=1, max_size=40))
-def test_a_shared_read_was_never_sent_before_its_reader_asked(tenths):
+@given(st.lists(st.tuples(st.integers(0, 50), st.sampled_from("abcde")), min_size=1, max_size=40))
+def test_a_shared_read_gives_its_own_keys_value_and_was_never_sent_before_its_reader_asked(readers):
     source = Source()
-    read = partial(SharedReads(source).read, "key")
-    sent_at = together(*(partial(at, tenth / 10, read) for tenth in tenths))
-    assert all(tenth / 10 - 1e-9 <= sent <= tenth / 10 + 1.001 for tenth, sent in zip(tenths, sent_at, strict=True))
+    read = SharedReads(source.read_all).read
+    answers = together(*(partial(at, tenth / 10, partial(read, key)) for tenth, key in readers))
+    for (tenth, key), (answered_key, sent_at) in zip(readers, answers, strict=True):
+        assert answered_key == key
+        assert tenth / 10 - 1e-9 <= sent_at <= tenth / 10 + 1.001
     assert source.calls <= 7
 
 

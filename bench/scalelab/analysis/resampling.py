@@ -23,7 +23,10 @@ class Recorded:
 def replay(
     suite: Sequence[Recorded], budget_s: float, runs: int, random: Random, slowdown: float = 0
 ) -> tuple[Counter[Judgement], float]:
-    """How the runs ended, and their median time. With a slowdown, CPU time is judged with that as its tolerance."""
+    """How the runs ended, and their median time.
+
+    A slowdown is put on one of a benchmark's CPU times, and all of them are judged with that as their tolerance.
+    """
     ends = [_one_run(suite, budget_s, random, slowdown) for _ in range(runs)]
     return Counter(judgement for judgement, _ in ends), median(spent_s for _, spent_s in ends)
 
@@ -32,20 +35,21 @@ def _one_run(suite: Sequence[Recorded], budget_s: float, random: Random, slowdow
     alpha = alpha_for(sum(len(one.tolerances) for one in suite))
     drawn: list[list[Round]] = [[] for _ in suite]
     tolerances = [{k: slowdown if slowdown and _is_cpu(k) else t for k, t in one.tolerances.items()} for one in suite]
+    slowed = [{random.choice([key for key in one.tolerances if _is_cpu(key)]): 1 + slowdown} for one in suite]
     undecided, spent_s = list(range(len(suite))), 0.0
     while undecided and spent_s + suite[undecided[0]].round_s <= budget_s:
         index = undecided.pop(0)
-        drawn[index].append(_draw(suite[index].rounds, random, slowdown))
+        drawn[index].append(_draw(suite[index].rounds, random, slowed[index]))
         spent_s += suite[index].round_s
         if len(drawn[index]) not in LOOKS or overall(rule(drawn[index], tolerances[index], alpha)) == "inconclusive":
             undecided.append(index)
     return overall(ruling for n, rounds in enumerate(drawn) for ruling in rule(rounds, tolerances[n], alpha)), spent_s
 
 
-def _draw(rounds: Sequence[Round], random: Random, slowdown: float) -> Round:
+def _draw(rounds: Sequence[Round], random: Random, factors: Mapping[str, float]) -> Round:
     """The sides ran the same code, so either may stand as the base."""
     base, head = random.sample(random.choice(rounds), 2)
-    return Round(base, {key: value * (1 + slowdown * _is_cpu(key)) for key, value in head.items()})
+    return Round(base, {key: value * factors.get(key, 1) for key, value in head.items()})
 
 
 def _is_cpu(figure: str) -> bool:

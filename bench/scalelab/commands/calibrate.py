@@ -19,7 +19,7 @@ from scalelab.report.console import console, table
 from scalelab.report.progress import Progress
 from scalelab.results.files import encode_indented, write_atomically
 from scalelab.results.format import SCHEMA_VERSION, Calibration, Tally
-from scalelab.results.snapshots import new_run_folder
+from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name, versions
 from scalelab.stack.workspace import Workspace

@@ -19,7 +19,7 @@ from scalelab.report.progress import Progress
 from scalelab.report.wording import amount
 from scalelab.results.files import encode_indented, write_atomically
 from scalelab.results.format import SCHEMA_VERSION, Capacity, Curve, Step, Trial
-from scalelab.results.snapshots import new_run_folder
+from scalelab.results.runs import new_run_folder
 from scalelab.run.rounds import TRIES, Runner, build
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name, versions

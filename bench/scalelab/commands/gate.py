@@ -16,7 +16,7 @@ from scalelab.report.page import gate_page
 from scalelab.report.progress import Progress, minutes
 from scalelab.report.rulings import finding_of
 from scalelab.results.files import write_atomically
-from scalelab.results.snapshots import new_run_folder
+from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
 from scalelab.stack.workspace import Workspace

@@ -23,7 +23,8 @@ from scalelab.report.terminal import print_result
 from scalelab.report.wording import VERDICTS, claim_cells
 from scalelab.results.files import write_atomically
 from scalelab.results.format import Summary, Trials
-from scalelab.results.snapshots import Snapshots, new_run_folder
+from scalelab.results.runs import new_run_folder
+from scalelab.results.snapshots import Snapshots
 from scalelab.run.rounds import Runner, expected_s
 from scalelab.stack import linux, tools
 from scalelab.stack.testbed import testbed_name
@@ -119,7 +120,10 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
         if micro:
             trials = microbenchmarks.run(workspace, testbed, folder, progress)
             finished.append(conclude(trials, snapshots[trials.experiment], folder, options))
-    return close(finished, options)
+    ending = close(finished, options)
+    if len(finished) > 1:
+        console(stderr=True).print(progress.time_spent)
+    return ending
 
 
 def conclude(trials: Trials, snapshots: Snapshots, folder: Path, options: RunOptions) -> Finished:

@@ -16,7 +16,7 @@ from scalelab.live.lab import Lab
 from scalelab.live.view import Panel, glance
 from scalelab.monitoring.monitor import Monitor
 from scalelab.report.console import console
-from scalelab.results.snapshots import new_run_folder
+from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.ports import Ports
 from scalelab.stack.stack import Stack, StackOptions

@@ -1,14 +1,12 @@
 """One arm of an experiment as a gate benchmark: each round starts both sides afresh, and they take shuffled turns."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -21,8 +19,8 @@ from scalelab.analysis.sequential import Round
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.definition.metrics import METRICS, Figure
 from scalelab.definition.workload import Load
-from scalelab.errors import CannotMeasure
 from scalelab.gate import turns
+from scalelab.gate.sides import blaming, on_both
 from scalelab.load.recording import Meeting
 from scalelab.run.rounds import build
 from scalelab.run.trial import Driver, Observation
@@ -31,24 +29,10 @@ from scalelab.stack.linux import Placement
 from scalelab.stack.stack import Stack, StackOptions
 from scalelab.stack.workspace import Workspace
 
-T = TypeVar("T")
 USUAL_METRICS = ("cpu_us_per_request", "goodput_rps", "ok_p95_ms", "memory_mb", "ok_share")
 SHORTEST_WARM_UP_S = 0.2
 # Amounts a request are counted from idle to idle, which makes them exact.
 WHOLE = {"whole": (-math.inf, math.inf)}
-
-
-class SideFailed(Exception):
-    def __init__(self, side: str, error: CannotMeasure) -> None:
-        self.side, self.error = side, error
-
-
-@contextmanager
-def blaming(side: str) -> Iterator[None]:
-    try:
-        yield
-    except CannotMeasure as error:
-        raise SideFailed(side, error) from None
 
 
 @dataclass(frozen=True)
@@ -112,7 +96,7 @@ class LoadBenchmark:
     def _together(self, drivers: Mapping[str, Driver], loads: Sequence[Load], seed: int) -> dict[str, Observation]:
         meeting = Meeting(len(drivers))
         jobs = zip(drivers.items(), loads, strict=True)
-        return _at_once({side: partial(self._observe, side, one, load, seed, meeting) for (side, one), load in jobs})
+        return on_both({side: partial(self._observe, side, one, load, seed, meeting) for (side, one), load in jobs})
 
     def _figures_in(self, evidence: Evidence) -> dict[str, float]:
         return {key.removesuffix("@whole"): one for key, one in measure(evidence, self._figures, WHOLE).items()}
@@ -132,17 +116,7 @@ class LoadBenchmark:
                 options = StackOptions(logs / name, code, placement, seed=number)
                 return Driver(cleanup.enter_context(Stack(workspace, side.arm, options)))
 
-        return _at_once({name: partial(start, name) for name in random.sample(list(self._sides), 2)})
-
-
-def _at_once(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
-    pool = ThreadPoolExecutor()
-    running = {side: pool.submit(job) for side, job in jobs.items()}
-    # Not `with`: after Ctrl-C it would wait for the jobs, which end once their processes have been ended.
-    pool.shutdown()
-    # If both sides fail, the fault is not the change's.
-    running["base"].result()
-    return {side: job.result() for side, job in running.items()}
+        return on_both({name: partial(start, name) for name in random.sample(list(self._sides), 2)})
 
 
 def _typical_latency_s(history: History) -> float:

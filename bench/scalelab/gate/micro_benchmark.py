@@ -1,12 +1,14 @@
 """The microbenchmarks as one gate benchmark: each round is one pyperf process a side, on the base's cases."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from scalelab.analysis.sequential import Round
-from scalelab.gate.load_benchmark import blaming
-from scalelab.micro.session import NAME, Session
+from scalelab.gate.sides import blaming, on_both
+from scalelab.micro.session import NAME, Session, Timing
 from scalelab.stack.code import Code
 from scalelab.stack.workspace import Workspace
 
@@ -20,11 +22,19 @@ class MicroBenchmark:
         self.tolerances: dict[str, float] = {}
 
     def play(self, workspace: Workspace, number: int, logs: Path) -> Round | None:
-        figures = {}
-        for side in Random(number).sample(list(self._codes), 2):
-            with blaming(side), Session(workspace, self._codes[side], logs / side) as session:
-                timings = session.time_once(self._cases, number, arms=["after"])
-            figures[side] = {timing.figure: timing.call_us for timing in timings}
-            if side == "base":
-                self.tolerances = {timing.figure: self._cpu_tolerance or timing.tolerance for timing in timings}
-        return Round(**figures)
+        """Both sides run at once on one core, so that the machine's changes of speed fall on both."""
+        with ExitStack() as cleanup:
+
+            def start(side: str) -> Session:
+                with blaming(side):
+                    return cleanup.enter_context(Session(workspace, self._codes[side], logs / side))
+
+            def time_once(side: str) -> list[Timing]:
+                with blaming(side):
+                    return sessions[side].time_once(self._cases, number, arms=["after"])
+
+            order = Random(number).sample(list(self._codes), 2)
+            sessions = on_both({side: partial(start, side) for side in order})
+            timings = on_both({side: partial(time_once, side) for side in order})
+        self.tolerances = {one.figure: self._cpu_tolerance or one.tolerance for one in timings["base"]}
+        return Round(**{side: {one.figure: one.call_us for one in timings[side]} for side in order})

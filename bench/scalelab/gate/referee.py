@@ -10,7 +10,7 @@ from typing import Protocol
 from scalelab.analysis.sequential import LOOKS, Round, Ruling, alpha_for, overall, rule
 from scalelab.errors import WrongReply
 from scalelab.gate.accepted import Acceptance
-from scalelab.gate.load_benchmark import SideFailed
+from scalelab.gate.sides import SideFailed
 from scalelab.report.progress import Progress
 from scalelab.stack.workspace import Workspace
 

@@ -18,8 +18,7 @@ CATALOG = [
 ]
 
 
-def check_catalog(ports: Sequence[int]) -> None:
-    body = _call(ports, Call(path="/api/products")).body
+def _check_catalog(body: bytes) -> None:
     try:
         right = msgspec.json.decode(body) == CATALOG
     except msgspec.DecodeError:
@@ -40,19 +39,19 @@ def open_sessions(ports: Sequence[int], load: Load) -> list[str]:
     return cookies
 
 
-def check_replies(ports: Sequence[int], load: Load, cookies: list[str], replicas: int) -> None:
+def check_replies(ports: Sequence[int], load: Load, cookies: list[str], replicas: int, *, shop: bool) -> None:
     for request in load.mix:
         # A session may be known to one replica alone.
         for tries_left in reversed(range(8 * replicas if request.session else 1)):
             try:
-                _call(ports, request, cookie=cookies[0] if request.session else "")
+                _call(ports, request, cookie=cookies[0] if request.session else "", shop=shop)
                 break
             except CannotMeasure:
                 if not tries_left:
                     raise
 
 
-def _call(ports: Sequence[int], call: Call, number: int = 0, cookie: str = "") -> loopback.Reply:
+def _call(ports: Sequence[int], call: Call, number: int = 0, cookie: str = "", shop: bool = False) -> loopback.Reply:
     path, headers, body = spell_out(call, max(1, number), number, cookie)
     what = f"Before the load, {call.method.upper()} {path}"
     try:
@@ -65,6 +64,8 @@ def _call(ports: Sequence[int], call: Call, number: int = 0, cookie: str = "") -
         raise CannotMeasure(f"{what} got no reply: {error}") from None
     if reply.status not in call.expected_statuses:
         raise WrongReply(f"{what} gave the unexpected status {reply.status}: {reply.body[:200]!r}")
+    if shop and (call.method.upper(), path, reply.status) == ("GET", "/api/products", 200):
+        _check_catalog(reply.body)
     if call.expect_text.encode() not in reply.body:
         raise WrongReply(f"{what} gave a reply without {call.expect_text!r}: {reply.body[:200]!r}")
     return reply

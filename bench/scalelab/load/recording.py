@@ -95,7 +95,7 @@ class Recording:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._workspace.end([self._wrk], childless=True)
+        self._workspace.end([self._wrk], tidy=True)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def now_s(self) -> float:

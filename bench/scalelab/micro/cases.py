@@ -8,7 +8,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from random import Random
@@ -49,6 +49,10 @@ async def answer(*_: object) -> int:
     return 1
 
 
+async def answer_each(keys: Sequence[str]) -> list[int]:
+    return [1] * len(keys)
+
+
 async def no_answer() -> None:
     return None
 
@@ -87,14 +91,14 @@ def plain_cases() -> Iterator[tuple[str, Call]]:
 def awaited_cases(deployment: Deployment) -> Iterator[tuple[str, Call]]:
     calls, redis = dict.fromkeys("abc", answer), Redis.from_url(deployment.redis_urls[0])
     yield "after single-flight", partial(SingleFlight[int]().run, "key", answer)
-    yield "after shared-reads", partial(SharedReads(answer).read, "key")
+    yield "after shared-reads", partial(SharedReads(answer_each).read, "key")
     yield "after lease", partial(Lease(1, time.monotonic, asyncio.sleep).run, FreeLocks(), "key", no_answer, answer)
     yield "after rate-limit", RateLimit(1e9, 10**9, LocalCounter().count, time.time).wait_s
     yield "after hedging", partial(Hedging(lambda: False, time.monotonic).read, answer)
     yield "before fan-out", partial(fan_out, calls, 1, OSError, parallel=False)
     yield "after fan-out", partial(fan_out, calls, 1, OSError, parallel=True)
     yield "before fenced-cache", partial(redis.get, "key")
-    yield "after fenced-cache", partial(FencedCache(lambda: nullcontext(redis), time.time, Random(1)).look_up, "key")
+    yield "after fenced-cache", partial(FencedCache(lambda: nullcontext(redis), time.time, Random(1)).look_up, ["key"])
 
 
 async def request_case(deployment: Deployment, protected: bool) -> Callable[[], Awaitable[None]]:

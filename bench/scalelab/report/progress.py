@@ -20,6 +20,12 @@ class Progress:
         self._done_s = self._took_s = 0.0
         self._console = console(stderr=True)
         self._live: Live | None = None
+        self._made_at, self.loaded_s = time.monotonic(), 0.0
+
+    @property
+    def time_spent(self) -> str:
+        spent_s = time.monotonic() - self._made_at
+        return f"This took {minutes(spent_s)}, {self.loaded_s / spent_s:.0%} of it under load."
 
     def extend(self, expected_s: float) -> None:
         self._total_s += expected_s

@@ -1,12 +1,9 @@
 """Reviewed results behave like test snapshots: they change only when something has moved."""
 
-import tempfile
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from scalelab.analysis.comparison import Comparison, compare
-from scalelab.errors import BadInput
 from scalelab.results.files import TRIALS_SUFFIX, encode_summary, encode_trials, write_atomically
 from scalelab.results.format import Summary, Trials
 from scalelab.results.shelf import Result, Shelf
@@ -17,16 +14,6 @@ class Saved:
     path: Path
     note: str
     comparison: Comparison | None
-
-
-def new_run_folder(results: Path, kind: str = "run") -> Path:
-    runs = results / ".runs"
-    try:
-        runs.mkdir(parents=True, exist_ok=True)
-        (runs / ".gitignore").write_text("*\n")
-        return runs / Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{kind}-", dir=runs)).name
-    except OSError as error:
-        raise BadInput(f"Could not make {runs}: {error.strerror}. Choose another folder with --results.") from None
 
 
 class Snapshots:

@@ -103,6 +103,7 @@ class Runner:
         )
         with Stack(self.workspace, arm, options) as stack:
             seen = Driver(stack, self.progress.tick).observe(arm, blank.seed)
+        self.progress.loaded_s += seen.loaded_s
         return digest(
             seen.evidence, arm.figures, experiment.phases, blank.spoilt(seen.fell_behind), seen.send_lag_p99_ms
         )

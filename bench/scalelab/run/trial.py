@@ -32,6 +32,8 @@ class Observation:
     send_lag_p99_ms: float
     # The harness itself was held up, so the same trial is worth another try.
     fell_behind: str | None
+    # From the first request to the last reply.
+    loaded_s: float
 
 
 class Driver:
@@ -42,10 +44,8 @@ class Driver:
         self._next_number = 1
         self._sampler = Sampler(stack)
         arm, ports = stack.arm, [stack.port, stack.replica_ports["api-1"]]
-        if arm.service is None and any(request.path == "/api/products" for request in arm.load.mix):
-            preflight.check_catalog(ports)
         self._cookies = preflight.open_sessions(ports, arm.load)
-        preflight.check_replies(ports, arm.load, self._cookies, stack.replicas)
+        preflight.check_replies(ports, arm.load, self._cookies, stack.replicas, shop=arm.service is None)
         for fault in arm.faults:
             if fault.at_s is None:
                 wait_ready(self._inject(fault))
@@ -69,6 +69,7 @@ class Driver:
             ):
                 wall_zero = time.time() - recording.now_s()
                 fired, late = self._follow(arm, recording, sampler)
+                loaded_s = arm.load.warmup_s + recording.now_s()
                 recorded = recording.finish()
             found = books.read_books(stack, metrics, counted, wall_zero)
         except OSError as error:
@@ -76,7 +77,7 @@ class Driver:
             raise CannotMeasure(f"a server stopped answering the harness: {error}") from None
         stack.check()
         evidence = Evidence(arm.load, recorded.history, stack.replicas, sampler.counters(), found, fired)
-        return Observation(evidence, recorded.send_lag_p99_ms, recorded.fell_behind or late)
+        return Observation(evidence, recorded.send_lag_p99_ms, recorded.fell_behind or late, loaded_s)
 
     def _follow(self, arm: Arm, recording: Recording, sampler: Sampler) -> tuple[list[tuple[float, str]], str | None]:
         waiting = deque((fault.at_s, fault) for fault in arm.faults if fault.at_s is not None)

@@ -1,8 +1,12 @@
 """Which revision's code a stack runs."""
 
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+
+# The lab speaks no TLS, and aiohttp would spend a tenth of each start on reading the system's certificates.
+NO_CERTIFICATES = {"SSL_CERT_FILE": os.devnull}
 
 
 @dataclass(frozen=True)

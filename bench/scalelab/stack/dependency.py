@@ -7,7 +7,7 @@ import msgspec
 
 from scalelab import lines
 from scalelab.stack import linux
-from scalelab.stack.code import Code
+from scalelab.stack.code import NO_CERTIFICATES, Code
 from scalelab.stack.process import Launch
 from scalelab_service.dependencies.switches import Switches
 
@@ -31,7 +31,7 @@ class Dependency:
         """These are part of the test bench, so they run the harness's own code whichever revision is under test."""
         where = [f"--port={self.port}", f"--control={self._control}", f"--ledger={self.ledger}"]
         command = Code().module("scalelab_service.dependencies", self.name, *where, *options)
-        return Launch(self.name, command, ready=self.counts, cores=cores)
+        return Launch(self.name, command, NO_CERTIFICATES, ready=self.counts, cores=cores)
 
     def counts(self) -> dict[str, int]:
         return msgspec.json.decode(lines.exchange(self._control, b"", 1), type=dict[str, int])

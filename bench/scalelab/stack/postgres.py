@@ -1,10 +1,13 @@
 """A private Postgres. initdb runs once a workspace, and each stack gets a copy of what it made."""
 
+import hashlib
+import hmac
 import os
 import shutil
 import signal
 import subprocess
 import threading
+from base64 import b64encode
 from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -37,6 +40,7 @@ _making_template = threading.Lock()
 class Postgres:
     workspace: Workspace
     port: int
+    fsync: bool
 
     def url(self, port: int | None = None) -> str:
         return f"postgresql://{USER}:{self.workspace.password}@127.0.0.1:{port or self.port}/postgres?sslmode=disable"
@@ -54,7 +58,7 @@ class Postgres:
         tool, template = _templates[self.workspace]
         data = folder / "postgres"
         subprocess.run(["cp", "-Rp", template, data], check=True)
-        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections)}
+        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections), "fsync": str(self.fsync)}
         return Launch(
             "postgres",
             [tool.path, "-D", data, *(f"--{name}={value}" for name, value in settings.items())],
@@ -69,11 +73,20 @@ class Postgres:
         )
 
 
+def _verifier(password: str) -> str:
+    """SCRAM's, with one iteration. More would slow every connection, and a random password needs no stretching."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (salt, hashlib.sha256(client_key).digest(), server_key)
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in parts))
+
+
 def _template(workspace: Workspace, logs: Path) -> tuple[tools.Tool, Path]:
     tool, folder = tools.require("postgres"), workspace.new_folder()
     data, password = folder / "data", folder / "password"
     data.mkdir(mode=0o700)
-    password.write_text(workspace.password)
+    password.write_text(_verifier(workspace.password))
     if workspace.unprivileged:
         for path in (data, password):
             os.chown(path, *workspace.unprivileged)

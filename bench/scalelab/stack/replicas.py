@@ -13,16 +13,11 @@ import msgspec
 from scalelab import loopback
 from scalelab.definition.experiment import Arm, Service, as_text
 from scalelab.stack import linux
-from scalelab.stack.code import Code
+from scalelab.stack.code import NO_CERTIFICATES, Code
 from scalelab.stack.process import Launch
 from scalelab_service.settings import ENVIRONMENT_VARIABLE, Deployment, ServiceSettings
 
 STEP_TIMEOUT_S = 600
-GRANIAN_OPTIONS = [
-    *("--interface=asgi", "--loop=uvloop", "--http=1", "--no-ws", "--host=127.0.0.1", "--log-level=warning"),
-    # Granian's own cap on waiting requests would shed load in the arms that are meant not to.
-    *("--backlog=4096", "--backpressure=1000000", "--workers-kill-timeout=2"),
-]
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,13 @@ class Shop:
         if workers > 1:
             (folder / f"metrics-{port}").mkdir(exist_ok=True)
             env["PROMETHEUS_MULTIPROC_DIR"] = str(folder / f"metrics-{port}")
-        target = ["--factory", "scalelab_service.app:from_environment", f"--port={port}", f"--workers={workers}"]
 
         def ready() -> None:
             # Each worker that is up adds one to this gauge.
             if f"\nscalelab_workers {workers}.0".encode() not in loopback.request(port, "/metrics", timeout_s=1).body:
                 raise ConnectionError("not every worker is up")
 
-        command = self.code.module("granian", *GRANIAN_OPTIONS, *target)
+        command = self.code.module("scalelab_service.serve", str(port), str(workers))
         timeout_s = 30 + 2 * workers * self.arm.settings.stack.replicas
         return Launch(f"api-{number}", command, env, ready=ready, ready_timeout_s=timeout_s, port=port, cores=cores)
 
@@ -65,7 +59,7 @@ class Shop:
             named=self.arm.settings.named_in(ServiceSettings) | self.arm.by_replica.get(number, {}),
             **vars(self.addresses),
         )
-        return self.code.env | {ENVIRONMENT_VARIABLE: msgspec.json.encode(deployment).decode()}
+        return self.code.env | NO_CERTIFICATES | {ENVIRONMENT_VARIABLE: msgspec.json.encode(deployment).decode()}
 
 
 @dataclass(frozen=True)

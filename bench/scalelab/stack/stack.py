@@ -125,7 +125,7 @@ class Stack:
         settings = self.arm.settings
         for name in names:
             if name == "postgres":
-                self.postgres = Postgres(self.workspace, self._ports.reserve())
+                self.postgres = Postgres(self.workspace, self._ports.reserve(), settings.stack.fsync)
                 self._start_proxy(name, self.postgres.port)
             elif name.startswith("redis"):
                 self.shards[name] = RedisServer(name, self._ports.reserve(), self.workspace.password)
@@ -206,5 +206,5 @@ class Stack:
         self.runtime = Runtime(balancer.socket)
 
     def _end(self) -> None:
-        if strays := self.workspace.end(self.processes.values()):
+        if strays := self.workspace.end(self.processes.values(), tidy=self.arm.service is None):
             print(f"Ended {strays} process(es) that the service had left behind.", file=sys.stderr)

@@ -78,13 +78,13 @@ class Workspace:
         finally:
             self.end([process])
 
-    def end(self, processes: Collection[Process], *, crash: bool = False, childless: bool = False) -> int:
-        """Return how many strays they had left behind. For `childless` ones, the slow search for those is spared."""
+    def end(self, processes: Collection[Process], *, crash: bool = False, tidy: bool = False) -> int:
+        """Return how many strays they had left behind. `tidy` ones leave none, which spares a slow search."""
         processes = [process for process in processes if not process.ended]
         if not processes:
             return 0
         groups = {one.pid: one.launch.kill_signal if crash else one.launch.end_signal for one in processes}
-        strays = reaper.end(groups, tuple(process.owner for process in processes if not childless))
+        strays = reaper.end(groups, tuple(process.owner for process in processes if not tidy))
         for process in processes:
             process.stopped = process.ended = True
             process.reap()

@@ -14,7 +14,7 @@ waits for the commit and reads the new row. No step depends on timing, and losin
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from random import Random
@@ -32,18 +32,22 @@ class Entry(NamedTuple):
     expires_at: float = 0.0
 
 
+def _entry_of(generation: bytes | None, stored: bytes | None) -> Entry:
+    if generation is None or stored is None or not stored.startswith(generation):
+        return Entry(generation)
+    return Entry(generation, stored[HEADER.size :], HEADER.unpack_from(stored)[1])
+
+
 @dataclass(frozen=True)
 class FencedCache:
     connect: Callable[[], AbstractAsyncContextManager[Redis]]
     wall_clock: Callable[[], float]
     random: Random
 
-    async def look_up(self, key: str) -> Entry:
+    async def look_up(self, keys: Sequence[str]) -> list[Entry]:
         async with self.connect() as redis:
-            generation, stored = cast(list[bytes | None], await redis.mget(f"generation:{key}", key))
-        if generation is None or stored is None or not stored.startswith(generation):
-            return Entry(generation)
-        return Entry(generation, stored[HEADER.size :], HEADER.unpack_from(stored)[1])
+            found = cast(list[bytes | None], await redis.mget([*(f"generation:{key}" for key in keys), *keys]))
+        return list(map(_entry_of, found, found[len(keys) :]))
 
     async def take_generation(self, key: str) -> bytes:
         async with self.connect() as redis, redis.pipeline() as transaction:

@@ -1,43 +1,42 @@
-"""Shared reads: concurrent readers of a key share one round trip, and lose no freshness.
+"""Shared reads: concurrent readers share one round trip, whatever their keys, and lose no freshness.
 
 A reader joins only a read that has not been sent yet. One already under way may have been answered before a write
 that this reader has seen finish. So while a read is out, newcomers gather for the next one.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class SharedReads(Generic[T]):
-    def __init__(self, read: Callable[[str], Awaitable[T]]) -> None:
-        self._read = read
-        self._gathering: dict[str, list[asyncio.Future[T]]] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+    def __init__(self, read_all: Callable[[Sequence[str]], Awaitable[Sequence[T]]]) -> None:
+        self._read_all = read_all
+        self._gathering: defaultdict[str, list[asyncio.Future[T]]] = defaultdict(list)
+        self._sender: asyncio.Task[None] | None = None
 
     def read(self, key: str) -> Awaitable[T]:
-        if key not in self._gathering:
-            self._gathering[key] = []
-            sender = asyncio.create_task(self._send(key))
-            self._senders.add(sender)
-            sender.add_done_callback(self._senders.discard)
+        self._sender = self._sender or asyncio.create_task(self._send())
         reader: asyncio.Future[T] = asyncio.Future()
         self._gathering[key].append(reader)
         return reader
 
-    async def _send(self, key: str) -> None:
-        while readers := self._gathering[key]:
-            self._gathering[key] = []
+    async def _send(self) -> None:
+        while gathered := self._gathering:
+            self._gathering = defaultdict(list)
             try:
-                value = await self._read(key)
+                values = await self._read_all(list(gathered))
             except Exception as error:
-                for reader in readers:
-                    if not reader.cancelled():
-                        reader.set_exception(error)
+                for readers in gathered.values():
+                    for reader in readers:
+                        if not reader.cancelled():
+                            reader.set_exception(error)
             else:
-                for reader in readers:
-                    if not reader.cancelled():
-                        reader.set_result(value)
-        del self._gathering[key]
+                for readers, value in zip(gathered.values(), values, strict=True):
+                    for reader in readers:
+                        if not reader.cancelled():
+                            reader.set_result(value)
+        self._sender = None

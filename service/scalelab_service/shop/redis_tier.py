@@ -28,11 +28,14 @@ class Shard:
         self.link = link
         self.cache = FencedCache(link.connect, time.time, random)
         self._reads = metrics.shard_reads.labels(link.name)
-        self.look_up: Callable[[str], Awaitable[Entry]] = SharedReads(self._read).read if share_reads else self._read
+        self.look_up = SharedReads(self._read_all).read if share_reads else self._read_one
 
-    def _read(self, key: str) -> Awaitable[Entry]:
-        self._reads.inc()
-        return self.cache.look_up(key)
+    def _read_all(self, keys: Sequence[str]) -> Awaitable[list[Entry]]:
+        self._reads.inc(len(keys))
+        return self.cache.look_up(keys)
+
+    async def _read_one(self, key: str) -> Entry:
+        return (await self._read_all([key]))[0]
 
 
 class RedisTier:

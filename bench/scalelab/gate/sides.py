@@ -1,0 +1,33 @@
+"""Work on both sides at once, and know whose fault a failure is."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from scalelab.errors import CannotMeasure
+
+T = TypeVar("T")
+
+
+class SideFailed(Exception):
+    def __init__(self, side: str, error: CannotMeasure) -> None:
+        self.side, self.error = side, error
+
+
+@contextmanager
+def blaming(side: str) -> Iterator[None]:
+    try:
+        yield
+    except CannotMeasure as error:
+        raise SideFailed(side, error) from None
+
+
+def on_both(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+    pool = ThreadPoolExecutor()
+    running = {side: pool.submit(job) for side, job in jobs.items()}
+    # Not `with`: after Ctrl-C it would wait for the jobs, which end once their processes have been ended.
+    pool.shutdown()
+    # If both sides fail, the fault is not the change's.
+    running["base"].result()
+    return {side: job.result() for side, job in running.items()}
