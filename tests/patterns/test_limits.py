@@ -143,3 +143,12 @@ def test_a_permit_that_comes_after_its_window_is_not_used():
         return 1
 
     assert simulate(RateLimit(500, 50, slow_count, now).wait_s()) > 0
+
+
+@given(times)
+def test_a_caller_far_within_the_quota_never_waits_though_its_count_crosses_a_windows_end(moment):
+    async def count(window):
+        await asyncio.sleep(0.02)
+        return 1
+
+    assert simulate(at(moment, RateLimit(500, 50, count, now).wait_s)) == 0

@@ -23,7 +23,6 @@ class StackSettings(Record, frozen=True, kw_only=True):
     redis_shards: Annotated[int, Meta(ge=1, le=16, description="Redis processes, on a hash ring")] = 1
     service_cores: Annotated[int, Meta(ge=1, le=1024, description="Cores for the replicas in a pinned trial")] = 1
     section_ms: Annotated[float, Meta(ge=0, le=60_000, description="Time that a catalog service needs a call")] = 0
-    fsync: Annotated[bool, Meta(description="A commit in Postgres waits for the disk")] = True
     proxies: Annotated[
         bool, Meta(description="Put a proxy before Postgres and Redis, so that they can be slow, fail or hang")
     ] = False
@@ -36,7 +35,7 @@ PARTS: dict[type[msgspec.Struct], Mapping[str, object]] = {
 }
 KEYS = [key for part in PARTS for key in part.__struct_fields__]
 # The settings that mean something for a service that is not the lab's.
-GENERAL_KEYS = ["preset", "replicas", "service_cores", "fsync", "proxies", *lb.BalancerSettings.__struct_fields__]
+GENERAL_KEYS = ["preset", "replicas", "service_cores", "proxies", *lb.BalancerSettings.__struct_fields__]
 
 
 @dataclass(frozen=True)

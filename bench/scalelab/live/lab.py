@@ -16,7 +16,7 @@ from scalelab.stack.process import wait_ready
 from scalelab.stack.stack import Stack
 
 # Changing these would mean losing the data.
-FIXED_SETTINGS = ("products", "redis_shards", "fsync", "proxies", "section_ms")
+FIXED_SETTINGS = ("products", "redis_shards", "proxies", "section_ms")
 MAX_LOG_BYTES = 20_000_000
 
 

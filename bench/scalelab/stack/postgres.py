@@ -40,7 +40,6 @@ _making_template = threading.Lock()
 class Postgres:
     workspace: Workspace
     port: int
-    fsync: bool
 
     def url(self, port: int | None = None) -> str:
         return f"postgresql://{USER}:{self.workspace.password}@127.0.0.1:{port or self.port}/postgres?sslmode=disable"
@@ -58,7 +57,7 @@ class Postgres:
         tool, template = _templates[self.workspace]
         data = folder / "postgres"
         subprocess.run(["cp", "-Rp", template, data], check=True)
-        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections), "fsync": str(self.fsync)}
+        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections)}
         return Launch(
             "postgres",
             [tool.path, "-D", data, *(f"--{name}={value}" for name, value in settings.items())],

@@ -125,7 +125,7 @@ class Stack:
         settings = self.arm.settings
         for name in names:
             if name == "postgres":
-                self.postgres = Postgres(self.workspace, self._ports.reserve(), settings.stack.fsync)
+                self.postgres = Postgres(self.workspace, self._ports.reserve())
                 self._start_proxy(name, self.postgres.port)
             elif name.startswith("redis"):
                 self.shards[name] = RedisServer(name, self._ports.reserve(), self.workspace.password)

@@ -9,6 +9,9 @@ Then any span of t seconds holds at most rate x t + burst calls.
 
 from collections.abc import Awaitable, Callable
 
+# A window may end while its count is on the way. The caller then asks in the next one, without waiting.
+TRIES = 3
+
 
 class RateLimit:
     def __init__(
@@ -22,11 +25,14 @@ class RateLimit:
 
     async def wait_s(self) -> float:
         """Take a permit and return 0, or return how long it is until there may be one."""
-        window = self._wall_clock() // self._window_s
-        calls = await self._count(int(window))
-        window_now, elapsed_s = divmod(self._wall_clock(), self._window_s)
-        # A permit is good in its own window alone, or those that a slow counter held up would all be used at once.
-        return 0 if calls <= self._allowance and window_now == window else self._window_s - elapsed_s
+        for _ in range(TRIES):
+            window = self._wall_clock() // self._window_s
+            calls = await self._count(int(window))
+            window_now, elapsed_s = divmod(self._wall_clock(), self._window_s)
+            # A permit is good in its own window alone, or those that a slow counter held up would all be used at once.
+            if window_now == window:
+                return 0 if calls <= self._allowance else self._window_s - elapsed_s
+        return self._window_s - elapsed_s
 
 
 class LocalCounter:
