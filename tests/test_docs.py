@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-import typer
 
 from driving import ROOT
 from scalelab.cli import app
@@ -11,7 +10,7 @@ from scalelab.definition.reading import read_experiment
 from scalelab.gate.accepted import newly_accepted
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 def test_nothing_that_is_generated_is_stale():

@@ -1,150 +1,154 @@
 """The `scalelab` command. Each command imports its work when it is called, so that `--help` and `list` are quick."""
 
+import gc
 import io
+import math
 import os
 import signal
 import sys
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-from typer import Argument, Option
+import click
+from click import IntRange, argument, option
 
-from scalelab.errors import ScalelabError
+from scalelab.errors import Exit, ScalelabError
 
 INTERRUPTED = 130
 
-app = typer.Typer(
-    help="A benchmark harness and scalability lab. Start with: scalelab run baseline",
+
+class Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = float(super().convert(value, param, ctx))
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+PATH = click.Path(path_type=Path)
+flag = partial(option, is_flag=True)
+file = partial(option, type=PATH, metavar="FILE")
+real = partial(option, type=float)
+names = argument("names", nargs=-1, metavar="[NAME|FILE]...")
+results = option("--results", type=PATH, default="results", metavar="DIR", help="The results folder")
+testbed = option("--testbed", metavar="NAME", help="File the results under this name, not the machine's")
+record = flag("--record", help="Replace the reviewed results even if nothing moved")
+assignments = option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting")
+junit = file("--junit", help="Also write the verdicts as JUnit XML")
+FORMS = click.Choice(["table", "markdown", "json"])
+form = option("--format", "form", type=FORMS, default="table", help="How to print the verdicts")
+
+
+@click.group(
     epilog="Exit codes: 0 passed, 1 refuted or regressed, 2 bad input, 3 could not measure, 4 inconclusive.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
-
-
-class Form(StrEnum):
-    table = "table"
-    markdown = "markdown"
-    json = "json"
-
-
-RESULTS = Path("results")
-Names = Annotated[list[str] | None, Argument(metavar="NAME|FILE...", help="Experiments, by name or by file")]
-Results = Annotated[Path, Option(metavar="DIR", help="The results folder")]
-Testbed = Annotated[str | None, Option(metavar="NAME", help="File the results under this name, not the machine's")]
-Record = Annotated[bool, Option("--record", help="Replace the reviewed results even if nothing moved")]
-Quick = Annotated[bool, Option("--quick", help="One short round; judge only claims that do not depend on timing")]
-Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting")]
-Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write the verdicts as JUnit XML")]
-Format = Annotated[Form, Option("--format", help="How to print the verdicts")]
+def app() -> None:
+    """A benchmark harness and scalability lab. Start with: scalelab run baseline"""
 
 
 @app.command()
-def run(
-    names: Names = None,
-    everything: Annotated[bool, Option("--all", help="Every experiment, and the microbenchmarks")] = False,
-    quick: Quick = False,
-    results: Results = RESULTS,
-    testbed: Testbed = None,
-    record: Record = False,
-    assignments: Assignments = None,
-    watch: Annotated[bool, Option("--watch", help="Keep Prometheus and Grafana running meanwhile")] = False,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run only part I of N equal parts")] = None,
-    junit: Junit = None,
-) -> None:
+@names
+@flag("--all", "everything", help="Every experiment, and the microbenchmarks")
+@flag("--quick", help="One short round; judge only claims that do not depend on timing")
+@results
+@testbed
+@record
+@assignments
+@flag("--watch", help="Keep Prometheus and Grafana running meanwhile")
+@option("--shard", metavar="I/N", help="Run only part I of N equal parts")
+@junit
+def run(names: tuple[str, ...], everything: bool, shard: str | None, **options: Any) -> Exit:
     """Run experiments, judge their claims and save the results."""
     from scalelab.commands.run import RunOptions, run
 
-    options = RunOptions(results, testbed, quick, record, tuple(assignments or ()), watch, junit)
-    raise typer.Exit(run(names or [], everything, shard, options))
+    return run(list(names), everything, shard, RunOptions(**options))
 
 
 @app.command()
-def micro(results: Results = RESULTS, testbed: Testbed = None, record: Record = False) -> None:
-    """Time each pattern's own code, and the whole request in process, with pyperf."""
+@results
+@testbed
+@record
+def micro(**options: Any) -> Exit:
+    """Time each pattern's code and the whole request, with pyperf."""
     from scalelab.commands.run import RunOptions, measure
 
-    raise typer.Exit(measure([], RunOptions(results, testbed, record=record), micro=True))
+    return measure([], RunOptions(**options), micro=True)
 
 
 @app.command()
-def diff(
-    old: Annotated[str, Argument(help="A revision or a folder")] = "HEAD",
-    new: Annotated[str | None, Argument(help="The same [default: the results folder]")] = None,
-    results: Results = RESULTS,
-    form: Format = Form.table,
-    junit: Junit = None,
-) -> None:
-    """Show the figures that moved between two sets of results."""
+@argument("old", default="HEAD")
+@argument("new", required=False)
+@results
+@form
+@junit
+def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None) -> Exit:
+    """Show the figures that moved between two sets of results.
+
+    OLD and NEW are revisions or folders. By default they are HEAD and the results folder.
+    """
     from scalelab.commands.diff import diff
 
-    raise typer.Exit(diff(old, new, results, form, junit))
+    return diff(old, new, results, form, junit)
 
 
 @app.command()
-def gate(
-    base: Annotated[str, Option(metavar="REV", help="Measure against the merge base with this revision")],
-    names: Names = None,
-    tolerance: Annotated[
-        float | None, Option(min=0.1, max=1000, metavar="PERCENT", help="For CPU time, in place of the base's")
-    ] = None,
-    budget: Annotated[float, Option(min=1, metavar="SECONDS", help="Stop sampling by then")] = 570,
-    results: Results = RESULTS,
-    form: Format = Form.table,
-    junit: Junit = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page that shows both sides")] = None,
-) -> None:
-    """Measure the working tree beside another revision, and fail if it is slower."""
+@names
+@option("--base", required=True, metavar="REV", help="Measure against the merge base with this revision")
+@option(
+    "--tolerance", "tolerance_percent", type=Number(0.1, 1000), metavar="PERCENT", help="For CPU time, not the base's"
+)
+@option("--budget", "budget_s", type=Number(1), default=570, metavar="SECONDS", help="Stop sampling by then")
+@results
+@form
+@junit
+@file("--html", help="Also write a page that shows both sides")
+def gate(base: str, names: tuple[str, ...], **options: Any) -> Exit:
+    """Fail if the working tree is slower than another revision."""
     from scalelab.commands.gate import GateOptions, gate
 
-    raise typer.Exit(gate(base, names or [], GateOptions(tolerance, budget, results, form, junit, html)))
+    return gate(base, list(names), GateOptions(**options))
 
 
 @app.command()
-def calibrate(
-    names: Names = None,
-    full: Annotated[bool, Option("--full", help="Also make real gate runs; run it again to resume")] = False,
-    budget: Annotated[float, Option(min=1, metavar="SECONDS", help="Time for recording rounds")] = 780,
-    results: Results = RESULTS,
-    testbed: Testbed = None,
-) -> None:
-    """Find how small a slowdown the gate can catch on this machine, and how often it cries wolf."""
+@names
+@flag("--full", help="Also make real gate runs; run it again to resume")
+@option("--budget", type=Number(1), default=780, metavar="SECONDS", help="Time for recording rounds")
+@results
+@testbed
+def calibrate(names: tuple[str, ...], full: bool, budget: float, results: Path, testbed: str | None) -> None:
+    """Find what the gate can catch here, and how often it cries wolf."""
     from scalelab.commands.calibrate import calibrate
 
-    calibrate(names or [], full, budget, results, testbed)
+    calibrate(list(names), full, budget, results, testbed)
 
 
 @app.command()
-def capacity(
-    name: Annotated[
-        str | None, Argument(metavar="[NAME|FILE]", help="Whose service and requests [default: the lab's slow read]")
-    ] = None,
-    p99_ms: Annotated[float, Option(min=0.1, max=100_000, metavar="MS", help="Objective: p99 at most this")] = 250,
-    ok_percent: Annotated[float, Option(min=1, max=100, metavar="N", help="Objective: this many are ok")] = 99.9,
-    replicas: Annotated[str | None, Option(metavar="N,N,...", help="A curve for each of these counts")] = None,
-    arm: Annotated[str | None, Option(metavar="NAME", help="[default: the last]")] = None,
-    duration: Annotated[float, Option(min=1, max=120, metavar="SECONDS", help="Of each step")] = 4,
-    assignments: Assignments = None,
-    results: Results = RESULTS,
-    testbed: Testbed = None,
-) -> None:
-    """Find the highest arrival rate that holds an objective."""
+@argument("name", required=False, metavar="[NAME|FILE]")
+@option("--p99-ms", type=Number(0.1, 100_000), default=250, metavar="MS", help="Objective: p99 at most this")
+@option("--ok-percent", type=Number(1, 100), default=99.9, metavar="N", help="Objective: this many are ok")
+@option("--replicas", metavar="N,N,...", help="A curve for each of these counts")
+@option("--arm", metavar="NAME", show_default="the last")
+@option("--duration", "step_s", type=Number(1, 120), default=4, metavar="SECONDS", help="Of each step")
+@assignments
+@results
+@testbed
+def capacity(name: str | None, ok_percent: float, **options: Any) -> Exit:
+    """Find the highest arrival rate that holds an objective.
+
+    It uses the named experiment's service and requests, or else the lab's slow read.
+    """
     from scalelab.commands.capacity import CapacityOptions, capacity
 
-    options = CapacityOptions(p99_ms, ok_percent / 100, replicas, arm, duration, assignments or [], results, testbed)
-    raise typer.Exit(capacity(name, options))
+    return capacity(name, CapacityOptions(ok_share=ok_percent / 100, **options))
 
 
 @app.command()
-def report(
-    results: Results = RESULTS,
-    output: Annotated[Path, Option(metavar="FILE")] = Path("report.html"),
-    testbed: Annotated[str | None, Option(metavar="NAME", help="Only this testbed's results")] = None,
-) -> None:
+@results
+@file("--output", default="report.html")
+@option("--testbed", metavar="NAME", help="Only this testbed's results")
+def report(results: Path, output: Path, testbed: str | None) -> None:
     """Write the results as one HTML file."""
     from scalelab.commands.report import report
 
@@ -152,7 +156,8 @@ def report(
 
 
 @app.command()
-def init(name: Annotated[str, Argument(help="The experiment's name")] = "my-service") -> None:
+@argument("name", default="my-service")
+def init(name: str) -> None:
     """Write a commented experiment file for your own service."""
     from scalelab.commands.explain import write_starter
 
@@ -168,7 +173,8 @@ def list_experiments() -> None:
 
 
 @app.command()
-def show(name: Annotated[str, Argument(metavar="NAME|FILE")]) -> None:
+@argument("name", metavar="NAME|FILE")
+def show(name: str) -> None:
     """Explain an experiment: its question, arms, faults and claims."""
     from scalelab.commands.explain import show
 
@@ -176,106 +182,105 @@ def show(name: Annotated[str, Argument(metavar="NAME|FILE")]) -> None:
 
 
 @app.command()
-def up(
-    port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="[default: 8080, or a free one]")] = None,
-    assignments: Assignments = None,
-) -> None:
+@option("--port", type=IntRange(1, 65535), metavar="N", show_default="8080, or a free one")
+@assignments
+def up(port: int | None, assignments: tuple[str, ...]) -> None:
     """Start the live lab, in the foreground until Ctrl-C."""
     from scalelab.commands.up import up
 
-    up(port, assignments or [])
+    up(port, list(assignments))
 
 
 @app.command()
-def load(
-    path: Annotated[str, Argument(help="What to ask for; {key} is a product id and {n} a serial")] = "/api/products",
-    rate: Annotated[float | None, Option(metavar="N", help="Arrivals a second [default: 100]")] = None,
-    users: Annotated[
-        int | None, Option(metavar="N", help="Users who each wait for a reply, in place of a rate")
-    ] = None,
-    think_ms: Annotated[float, Option(metavar="MS", help="Each user's pause between requests")] = 0,
-    duration: Annotated[float, Option(metavar="SECONDS")] = 10,
-    deadline_ms: Annotated[float, Option(metavar="MS", help="A later reply counts as timed out")] = 2000,
-    method: str = "GET",
-    header: Annotated[list[str] | None, Option(metavar="'NAME: VALUE'")] = None,
-    body: str = "",
-    like: Annotated[str | None, Option(metavar="NAME|FILE", help="Send this experiment's mix of requests")] = None,
-) -> None:
-    """Drive the live lab, and show what came of each request."""
+@argument("path", default="/api/products")
+@real("--rate", metavar="N", help="Arrivals a second", show_default="100")
+@option("--users", type=int, metavar="N", help="Users who each wait for a reply, in place of a rate")
+@real("--think-ms", default=0, metavar="MS", help="Each user's pause between requests")
+@real("--duration", "duration_s", default=10, metavar="SECONDS")
+@real("--deadline-ms", default=2000, metavar="MS", help="A later reply counts as timed out")
+@option("--method", default="GET")
+@option("--header", multiple=True, metavar="'NAME: VALUE'")
+@option("--body", default="")
+@option("--like", metavar="NAME|FILE", help="Send this experiment's mix of requests")
+def load(rate: float | None, users: int | None, header: tuple[str, ...], like: str | None, **options: Any) -> Exit:
+    """Drive the live lab, and show what came of each request.
+
+    PATH is /api/products by default. In it, {key} is a product id and {n} a serial number.
+    """
     from scalelab.commands.drive import drive
 
+    request = {key: options.pop(key) for key in ("path", "method", "body")}
     pace: dict[str, float] = {"users": users} if users is not None else {"rate_rps": 100}
     pace |= {} if rate is None else {"rate_rps": rate}
-    timing = {"think_ms": think_ms, "duration_s": duration, "deadline_ms": deadline_ms}
-    raise typer.Exit(drive({**pace, **timing}, {"path": path, "method": method, "body": body}, header or [], like))
+    return drive(pace | options, request, list(header), like)
 
 
 @app.command()
-def fault(
-    action: Annotated[
-        str, Argument(help="kill, stop, freeze, thaw, restart, add, flush, slow, fail, hang, flaky, capacity or heal")
-    ],
-    target: Annotated[
-        str, Argument(help="api-N, postgres, redis, catalog, hot_deals, fashion, toys or partner; none heals all")
-    ] = "",
-    delay_ms: Annotated[float, Option(metavar="MS", help="slow: the added delay")] = 500,
-    jitter_ms: Annotated[float, Option(metavar="MS", help="slow: up to this much more, at random")] = 0,
-    share: Annotated[float, Option(metavar="0..1", help="slow, fail, flaky: the share of calls affected")] = 1,
-    kind: Annotated[list[str] | None, Option(metavar="NAME", help="flaky: only these of the partner's faults")] = None,
-    calls: Annotated[int, Option(metavar="N", help="capacity: calls served at once")] = 10,
-) -> None:
-    """Break or heal a part of the live lab."""
+@argument("action")
+@argument("target", default="")
+@real("--delay-ms", default=500, metavar="MS", help="slow: the added delay")
+@real("--jitter-ms", default=0, metavar="MS", help="slow: up to this much more, at random")
+@real("--share", default=1, metavar="0..1", help="slow, fail, flaky: the share of calls affected")
+@option("--kind", "kinds", multiple=True, metavar="NAME", help="flaky: only these of the partner's faults")
+@option("--calls", default=10, metavar="N", help="capacity: calls served at once")
+def fault(kinds: tuple[str, ...], **details: Any) -> None:
+    """Break or heal a part of the live lab.
+
+    ACTION is kill, stop, freeze, thaw, restart, add, flush, slow, fail, hang, flaky, capacity or heal.
+
+    TARGET is api-N, postgres, redis, catalog, hot_deals, fashion, toys or partner. With none, heal heals all.
+    """
     from scalelab.commands.operate import fault
 
-    details = {"delay_ms": delay_ms, "jitter_ms": jitter_ms, "share": share, "calls": calls}
-    fault({"action": action, "target": target, **details, **({"kinds": kind} if kind else {})})
+    fault(details | ({"kinds": list(kinds)} if kinds else {}))
 
 
 @app.command("set")
-def set_settings(assignments: Annotated[list[str] | None, Argument(metavar="KEY=VALUE...")] = None) -> None:
-    """Change the live lab's settings while it serves. With none, show them."""
+@argument("assignments", nargs=-1, metavar="[KEY=VALUE]...")
+def set_settings(assignments: tuple[str, ...]) -> None:
+    """Change the live lab's settings while it serves, or show them."""
     from scalelab.commands.operate import change_settings
 
-    change_settings(assignments or [])
+    change_settings(list(assignments))
 
 
 @app.command()
-def logs(
-    names: Annotated[list[str] | None, Argument(metavar="PROCESS...", help="[default: all]")] = None,
-    lines: Annotated[int, Option("--lines", "-n", min=0, metavar="N")] = 20,
-    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing new lines")] = False,
-) -> None:
+@argument("names", nargs=-1, metavar="[PROCESS]...")
+@option("--lines", "-n", type=IntRange(0), default=20, metavar="N")
+@flag("--follow", "-f", help="Keep printing new lines")
+def logs(names: tuple[str, ...], lines: int, follow: bool) -> None:
     """Show the end of the live lab's logs."""
     from scalelab.commands.operate import show_logs
 
-    show_logs(names or [], lines, follow)
+    show_logs(list(names), lines, follow)
 
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 @app.command(context_settings=PASS_THROUGH)
-def psql(context: typer.Context) -> None:
+def psql() -> None:
     """Open psql on the live lab's database. Other arguments go to psql."""
     from scalelab.commands.operate import open_psql
 
-    open_psql(context.args)
+    open_psql(click.get_current_context().args)
 
 
 @app.command(context_settings=PASS_THROUGH)
-def redis_cli(context: typer.Context, shard: Annotated[int, Option(min=1, metavar="N")] = 1) -> None:
+@option("--shard", type=IntRange(1), default=1, metavar="N")
+def redis_cli(shard: int) -> None:
     """Open redis-cli on the live lab's Redis. Other arguments go to redis-cli."""
     from scalelab.commands.operate import open_redis_cli
 
-    open_redis_cli(shard, context.args)
+    open_redis_cli(shard, click.get_current_context().args)
 
 
 @app.command()
-def doctor() -> None:
+def doctor() -> Exit:
     """Show tools, versions and sources of noise on this machine."""
     from scalelab.commands.doctor import doctor
 
-    raise typer.Exit(doctor())
+    return doctor()
 
 
 def main() -> None:
@@ -286,12 +291,17 @@ def main() -> None:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     # The harness does no linear algebra, and OpenBLAS's idle threads would spin beside the benchmark.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        app(prog_name="scalelab")
+        sys.exit(app(prog_name="scalelab", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except ScalelabError as error:
         print(f"scalelab: {error}", file=sys.stderr)
         sys.exit(error.exit)
-    except KeyboardInterrupt:
+    except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)

@@ -36,7 +36,7 @@ class CapacityOptions:
     replicas: str | None
     arm: str | None
     step_s: float
-    assignments: list[str]
+    assignments: tuple[str, ...]
     results: Path
     testbed: str | None
 

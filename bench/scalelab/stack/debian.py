@@ -24,10 +24,13 @@ def available() -> bool:
     return bool(shutil.which("apt-get") and shutil.which("dpkg"))
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scalelab"
+
+
 def root_of(package: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     release = platform.freedesktop_os_release()
-    return cache / "scalelab" / f"{release['ID']}{release.get('VERSION_ID', '')}-{platform.machine()}" / package
+    return user_cache() / f"{release['ID']}{release.get('VERSION_ID', '')}-{platform.machine()}" / package
 
 
 def unpack(package: str) -> Path:

@@ -13,7 +13,7 @@ from aiohttp import web
 from scalelab_service.dependencies.catalog import Catalog
 from scalelab_service.dependencies.partner import Ledger, Partner
 from scalelab_service.dependencies.proxy import Proxy
-from scalelab_service.dependencies.switches import Switchboard
+from scalelab_service.dependencies.switchboard import Switchboard
 
 
 async def serve(options: argparse.Namespace) -> None:

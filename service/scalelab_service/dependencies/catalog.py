@@ -12,7 +12,7 @@ from collections import deque
 import msgspec
 from aiohttp import web
 
-from scalelab_service.dependencies.switches import Switchboard
+from scalelab_service.dependencies.switchboard import Switchboard
 
 
 class Catalog:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from scalelab_service.dependencies.switches import Switchboard
+from scalelab_service.dependencies.switchboard import Switchboard
 
 SLOW_S = 0.2
 # Well past the half second that the gateway waits, and past its question about the key too.

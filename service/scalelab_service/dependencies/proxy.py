@@ -8,7 +8,7 @@ import time
 from asyncio import StreamReader, StreamWriter
 from contextlib import closing, suppress
 
-from scalelab_service.dependencies.switches import Switchboard
+from scalelab_service.dependencies.switchboard import Switchboard
 
 CHUNK_BYTES = 65_536
 HELD_CHUNKS = 256
