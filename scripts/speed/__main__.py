@@ -1,0 +1,45 @@
+"""Measure scalelab's own speed: `python -m scripts.speed [PART]...`, from the repository's root."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+from scripts.speed import commands, endpoints, recorder, service, soak
+from scripts.speed.table import Part
+
+from scalelab.errors import ScalelabError
+from scalelab.results.files import write_atomically
+from scalelab.results.runs import new_run_folder
+from scalelab.stack import tools
+from scalelab.stack.testbed import testbed_name
+from scalelab.stack.workspace import Workspace
+
+PARTS: dict[str, Part] = {
+    "service": service.measure,
+    "recorder": recorder.measure,
+    "commands": commands.measure,
+    "endpoints": endpoints.measure,
+    "history": commands.measure_growth,
+    "soak": soak.measure,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(PARTS):
+        sys.exit(f"Unknown: {', '.join(unknown)}. The parts are {', '.join(PARTS)}.")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tools.fetch(*tools.MEASURING, "prometheus")
+    results = Path("results").absolute()
+    logs = new_run_folder(results, "speed")
+    for name in names or PARTS:
+        with Workspace() as workspace:
+            table = PARTS[name](workspace, logs / name)
+        write_atomically(results / testbed_name() / "speed" / f"{name}.json", msgspec.json.encode(table) + b"\n")
+        print(f"\n{name}\n{table.markdown}", flush=True)
+
+
+try:
+    main(sys.argv[1:])
+except ScalelabError as error:
+    sys.exit(str(error))

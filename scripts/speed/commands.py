@@ -1,0 +1,94 @@
+"""How long each command takes, and how that grows with a run's length and with the results' history."""
+
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+from scripts.speed.calling import Caller
+from scripts.speed.table import Table
+
+from scalelab import git
+from scalelab.stack.workspace import Workspace
+
+TIMES = 5
+ALONE = ("--help", "list", "show cache", "diff", "report", "doctor")
+IN_THE_LAB = ("logs", "set", "fault flush", "psql -c SELECT", "redis-cli ping", "load --duration=1", "set cache=local")
+LONG_RUN = (
+    '[settings]\npreset = "protected"\nreplicas = 1\n[load]\npath = "/api/products"\nrate_rps = 3000\nwarmup_s = 0\n'
+)
+
+
+def measure(workspace: Workspace, logs: Path) -> Table:
+    caller, table = Caller(workspace, logs, _repository(workspace, 1, 1)), Table(headings=["command", "seconds"])
+
+    def time_each(commands: tuple[str, ...]) -> None:
+        for command in commands:
+            table.add(f"`{command}`", median(caller.seconds(*command.split()) for _ in range(TIMES)))
+
+    def first_200_s() -> float:
+        began_at = time.monotonic()
+        with caller.live_lab():
+            return time.monotonic() - began_at
+
+    time_each(ALONE)
+    table.add("`up`, to its first 200", median(first_200_s() for _ in range(TIMES)))
+    with caller.live_lab():
+        time.sleep(2)
+        time_each(IN_THE_LAB)
+    return table
+
+
+def measure_growth(workspace: Workspace, logs: Path) -> Table:
+    table = Table(headings=["command", "input", "seconds", "at 10 times", "memory, MB", "at 10 times"])
+
+    def add(command: str, size: str, pair: list[tuple[float, float]]) -> None:
+        table.add(command, size, *(one[column] for column in (0, 1) for one in pair))
+
+    for size, shapes in (("commits: 30", [(30, 1), (300, 1)]), ("testbeds: 1", [(1, 1), (1, 10)])):
+        callers = [Caller(workspace, logs, _repository(workspace, *shape)) for shape in shapes]
+        for command in ("diff", "report"):
+            add(f"`{command}`", size, [min(_cost(caller, command) for _ in range(3)) for caller in callers])
+    add("`run`, besides its load", "two trials of 3 s, at 3,000 a second", list(_runs(workspace, logs)))
+    return table
+
+
+def _runs(workspace: Workspace, logs: Path) -> Iterator[tuple[float, float]]:
+    for duration_s in (3, 30):
+        folder = workspace.new_folder()
+        (folder / "long.toml").write_text(f"rounds = 2\n{LONG_RUN}duration_s = {duration_s}\n")
+        spent_s, memory_mb = _cost(Caller(workspace, logs, folder), "run", "long.toml")
+        yield spent_s - 2 * duration_s, memory_mb
+
+
+def _cost(caller: Caller, *words: str) -> tuple[float, float]:
+    """Seconds, and the most memory that the harness was seen to hold."""
+    began_at, peak_bytes = time.monotonic(), 0
+    process = caller.start(*words)
+    while process.exit_code is None:
+        with suppress(psutil.Error):
+            peak_bytes = max(peak_bytes, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.01)
+    spent_s = time.monotonic() - began_at
+    process.wait_for_success(timeout_s=1)
+    return spent_s, peak_bytes / 1e6
+
+
+def _repository(workspace: Workspace, commits: int, testbeds: int) -> Path:
+    """A scratch copy of one testbed's results. Each of its commits changes every summary."""
+    root, source = workspace.new_folder(), next(Path("results").glob("*/baseline.json")).parent
+    for number in range(testbeds):
+        shutil.copytree(source, root / "results" / f"testbed-{number}")
+    summaries = [path for path in root.glob("results/*/*.json") if not path.name.endswith(".trials.json")]
+    git.ask("init", folder=root)
+    who = ["-c", "user.name=scalelab", "-c", "user.email=scalelab@localhost", "-c", "commit.gpgsign=false"]
+    for number in range(commits):
+        for path in summaries:
+            path.write_text(json.dumps(json.loads(path.read_bytes())) + "\n" * number)
+        git.ask("add", "--all", folder=root)
+        git.ask(*who, "commit", "--no-verify", "--message=Results", folder=root)
+    return root
