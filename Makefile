@@ -57,7 +57,7 @@ setup: ## Install the locked Python packages in .venv (other targets do this the
 	@"$(PYTHON)" scripts/bootstrap.py
 
 generated: setup ## Rewrite the schemas, the dashboard and the generated tables in the docs
-	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m scripts.generate
 
 lock: ## Lock the Python packages again (needs uv)
 	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \

@@ -5,11 +5,13 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec import inspect
 from rich.console import Console
+from scripts.speed.table import Table
 
 from scalelab.commands.report import read_testbeds
 from scalelab.definition.experiment import as_text
@@ -96,6 +98,10 @@ def calibration_table() -> str:
     return markdown_table(calibration.HEADINGS, calibration.rows_of(decode(path.read_bytes(), Calibration, path)))
 
 
+def speed_table(path: Path) -> str:
+    return decode(path.read_bytes(), Table, path).markdown
+
+
 def files() -> Iterator[tuple[Path, str]]:
     yield ROOT / "bench/scalelab/monitoring/dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
     for name, shape in SCHEMAS.items():
@@ -114,6 +120,7 @@ def files() -> Iterator[tuple[Path, str]]:
         "headlines": lambda: headline_table(testbed),
         "results": lambda: results_text(testbed),
         "calibration": calibration_table,
+        **{f"speed {path.stem}": partial(speed_table, path) for path in ROOT.glob(f"results/{REFERENCE}/speed/*.json")},
         "baseline output": lambda: baseline_output(sections["baseline"]),
     }
     for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):

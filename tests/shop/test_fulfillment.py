@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from driving import eventually
+from driving import eventually, running_shop
 from fake_time import now, simulate
 from scalelab.definition.faults import PARTNER_FAULTS
 from scalelab_service.fulfillment.gateway import ATTEMPTS, OWN_S, Gateway
@@ -40,6 +40,23 @@ def shipments(shop, key):
 @pytest.fixture
 def key():
     return uuid.uuid4().hex
+
+
+def test_with_hedging_on_a_slow_read_is_sent_twice_and_a_slow_write_once(workspace, tmp_path):
+    with running_shop(workspace, tmp_path, ["toys", "partner"], replicas=1, hedging=True) as shop:
+        for number in range(60):
+            shop.call("GET", "/api/storefront/toys")
+            order(shop, f"quick-{number}")
+        called = {name: shop.stack.dependencies[name].counts for name in ("toys", "partner")}
+        before = {name: counts()["calls"] for name, counts in called.items()}
+        for name in called:
+            shop.fault("slow", name, delay_ms=150)
+        for number in range(5):
+            order(shop, f"slow-{number}")
+        for _ in range(25):
+            shop.call("GET", "/api/storefront/toys")
+        assert called["partner"]()["calls"] - before["partner"] == 5
+        assert called["toys"]()["calls"] - before["toys"] > 25
 
 
 def test_a_repeat_is_replayed_whatever_its_spelling_and_another_payload_is_422(shop, key):
