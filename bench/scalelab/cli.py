@@ -26,6 +26,15 @@ class Number(click.FloatRange):
         return number
 
 
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would write to a terminal or a pipe that may have gone.
+            return INTERRUPTED
+
+
 PATH = click.Path(path_type=Path)
 flag = partial(option, is_flag=True)
 file = partial(option, type=PATH, metavar="FILE")
@@ -41,6 +50,7 @@ form = option("--format", "form", type=FORMS, default="table", help="How to prin
 
 
 @click.group(
+    cls=Commands,
     epilog="Exit codes: 0 passed, 1 refuted or regressed, 2 bad input, 3 could not measure, 4 inconclusive.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
@@ -96,9 +106,7 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
 @app.command()
 @names
 @option("--base", required=True, metavar="REV", help="Measure against the merge base with this revision")
-@option(
-    "--tolerance", "tolerance_percent", type=Number(0.1, 1000), metavar="PERCENT", help="For CPU time, not the base's"
-)
+@option("--tolerance", "tolerance_percent", type=Number(0.1, 1000), metavar="PERCENT", help="Replaces CPU time's")
 @option("--budget", "budget_s", type=Number(1), default=570, metavar="SECONDS", help="Stop sampling by then")
 @results
 @form

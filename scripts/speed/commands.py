@@ -53,7 +53,7 @@ def measure_growth(workspace: Workspace, logs: Path) -> Table:
         callers = [Caller(workspace, logs, _repository(workspace, *shape)) for shape in shapes]
         for command in ("diff", "report"):
             add(f"`{command}`", size, [min(_cost(caller, command) for _ in range(3)) for caller in callers])
-    add("`run`, besides its load", "two trials of 3 s, at 3,000 a second", list(_runs(workspace, logs)))
+    add("`run`, a trial besides its load", "3 s at 3,000 a second", list(_runs(workspace, logs)))
     return table
 
 
@@ -62,7 +62,8 @@ def _runs(workspace: Workspace, logs: Path) -> Iterator[tuple[float, float]]:
         folder = workspace.new_folder()
         (folder / "long.toml").write_text(f"rounds = 2\n{LONG_RUN}duration_s = {duration_s}\n")
         spent_s, memory_mb = _cost(Caller(workspace, logs, folder), "run", "long.toml")
-        yield spent_s - 2 * duration_s, memory_mb
+        [saved] = folder.glob("results/*/long.trials.json")
+        yield spent_s / len(json.loads(saved.read_bytes())["trials"]) - duration_s, memory_mb
 
 
 def _cost(caller: Caller, *words: str) -> tuple[float, float]:
@@ -75,6 +76,7 @@ def _cost(caller: Caller, *words: str) -> tuple[float, float]:
         time.sleep(0.01)
     spent_s = time.monotonic() - began_at
     process.wait_for_success(timeout_s=1)
+    caller.workspace.end([process])
     return spent_s, peak_bytes / 1e6
 
 

@@ -64,7 +64,7 @@ CASES: list[tuple[dict[str, Any], str, int]] = [
     ({"path": "/api/products/{key}", "method": "PATCH", "body": '{"price": 12.5}'}, "keys", 1000),
     ({"path": "/api/sessions", "method": "POST"}, "connections", 20),
     ({"path": "/api/cart"}, "sessions", 500),
-    ({"path": "/api/cart", "method": "POST", "body": '{"product_id": {key}, "quantity": 1}'}, "sessions", 500),
+    ({"path": "/api/cart", "method": "POST", "body": '{"product_id": 1, "quantity": 1}'}, "sessions", 500),
     ({"path": "/api/storefront"}, "connections", 2),
     (
         {"path": "/api/fulfillments", "method": "POST", "body": ORDER, "headers": {"Idempotency-Key": "key-{n}"}},
@@ -76,7 +76,9 @@ CASES: list[tuple[dict[str, Any], str, int]] = [
 
 
 def measure(workspace: Workspace, logs: Path) -> Table:
-    table = Table(headings=["request", "input", "CPU a request, us", "at 10 times", "memory, MB", "at 10 times"])
+    table = Table(
+        headings=["request", "input", "CPU a request, us", "at 10 times", "replicas' memory, MB", "at 10 times"]
+    )
     for number, (request, what, size) in enumerate(CASES):
         with ExitStack() as cleanup:
             turns = {}
@@ -89,6 +91,6 @@ def measure(workspace: Workspace, logs: Path) -> Table:
                 turns[str(count)] = partial(one.turn, msgspec.structs.replace(arm.load, expect_status=()))
             small, large = medians(turns, rounds=5).values()
         path = arm.load.path.replace(STORED_ID, "{id}").replace("{key}", "{id}")
-        figures = (one[key] for key in ("cpu_us_per_request", "memory_mb") for one in (small, large))
+        figures = (one[key] for key in ("stack_cpu_us_per_request", "memory_mb") for one in (small, large))
         table.add(f"`{arm.load.method} {path}`", f"{what}: {size:,}", *figures)
     return table

@@ -43,7 +43,7 @@ def measure(workspace: Workspace, logs: Path) -> Table:
             workspace.run(Launch("k6", ["k6", "run", *quiet, *options, script]), logs)
             return {"goodput_rps": json.loads(summary.read_bytes())["metrics"]["http_reqs"]["rate"]}
 
-        turns: dict[str, Callable[[], Figures]] = {PLAIN: plain_wrk, "the recorder": edge.turn}
+        turns: dict[str, Callable[[], Figures]] = {PLAIN: plain_wrk, "the recorder": partial(edge.turn, flat_out=True)}
         found = medians(turns | ({"k6": k6} if shutil.which("k6") else {}), rounds=5)
         [on_schedule] = medians({"paced": partial(edge.turn, paced)}, rounds=5).values()
     table = Table(headings=["generator", "requests a second", "% of plain wrk", "send lag at p99, ms"])

@@ -14,6 +14,7 @@ from scalelab.definition.metrics import Figure
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import CannotMeasure
+from scalelab.run.rounds import TRIES
 from scalelab.run.trial import Driver
 from scalelab.stack.code import Code
 from scalelab.stack.linux import Placement
@@ -21,7 +22,7 @@ from scalelab.stack.stack import Stack, StackOptions
 from scalelab.stack.workspace import Workspace
 
 Figures = dict[str, float]
-FIGURES = tuple(map(Figure, ("goodput_rps", "ok_share", "ok_p99_ms", "cpu_us_per_request", "memory_mb")))
+FIGURES = tuple(map(Figure, ("goodput_rps", "ok_share", "ok_p99_ms", "stack_cpu_us_per_request", "memory_mb")))
 CATALOG = Load(path="/api/products", expect_text="Description for product 50", users=50, duration_s=2, warmup_s=0.2)
 
 
@@ -34,9 +35,13 @@ class Entrant:
     stack: Stack
     driver: Driver
 
-    def turn(self, load: Load | None = None, *more: str) -> Figures:
+    def turn(self, load: Load | None = None, *more: str, flat_out: bool = False) -> Figures:
+        """With `flat_out` the generator is what is measured, so it may set the pace."""
         arm = replace(self.stack.arm, load=load or self.stack.arm.load, figures=(*FIGURES, *map(Figure, more)))
-        seen = self.driver.observe(arm, seed=1)
+        tries = (self.driver.observe(arm, seed=1) for _ in range(TRIES))
+        seen = next((one for one in tries if flat_out or not one.fell_behind), None)
+        if seen is None:
+            raise CannotMeasure(f"The generator keeps falling behind on {arm.load.path}. Quieten the machine.")
         figures = measure(seen.evidence, arm.figures, {})
         if figures["ok_share"] < 0.99:
             raise CannotMeasure(f"Only {figures['ok_share']:.1%} of {arm.load.path} was ok: {self.stack.options.logs}")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from scalelab_service.guard import Guard, Refused
@@ -28,18 +28,18 @@ class RedisLink:
     def __init__(self, name: str, url: str, database: int, metrics: Metrics) -> None:
         self.name = name
         # `connect` has the one timeout. The client's own, and RESP3's push messages, would only slow each call.
-        pool = BlockingConnectionPool.from_url(
-            url, db=database, max_connections=CONNECTIONS, timeout=None, socket_timeout=None, protocol=2
-        )
-        self._redis = Redis.from_pool(pool)
+        self._redis = Redis.from_url(url, db=database, socket_timeout=None, protocol=2)
+        self._connections = asyncio.Semaphore(CONNECTIONS)
         self._guard = Guard(name, "off", BREAKER, metrics)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Redis]:
         try:
-            with self._guard.call():
-                async with asyncio.timeout(TIMEOUT_S):
-                    yield self._redis
+            # The wait for a connection is not timed: it shows that this process is busy, not that Redis is slow.
+            async with self._connections:
+                with self._guard.call():
+                    async with asyncio.timeout(TIMEOUT_S):
+                        yield self._redis
         except (RedisError, OSError, Refused):
             raise RedisDown("Redis does not answer.") from None
 

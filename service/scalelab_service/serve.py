@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import os
+import signal
 import sys
+from contextlib import suppress
 
-from granian.constants import HTTPModes, Interfaces, Loops
+from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
 from granian.log import LogLevels
 from granian.server.mp import MPServer, WorkerProcess
 
@@ -14,6 +17,9 @@ ALLOCATIONS_A_COLLECTION = 10_000
 
 def load_app() -> object:
     """Runs in each worker."""
+    gc.set_threshold(ALLOCATIONS_A_COLLECTION)
+    # The parent's handler, which a forked worker has until Granian sets its own, would not end it.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     from scalelab_service.app import create_app
     from scalelab_service.settings import Deployment
 
@@ -21,11 +27,14 @@ def load_app() -> object:
     logging.getLogger("psycopg.pool").setLevel(logging.WARNING)
     # The imported modules live for ever. Walking them would stall every full collection for tens of milliseconds.
     gc.freeze()
+    # Each request crosses between Granian's threads. Under this policy a woken thread does not push the running one
+    # off its core, so they pass work on in batches.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     return create_app(Deployment.from_environment())
 
 
 def serve(port: int, workers: int) -> None:
-    gc.set_threshold(ALLOCATIONS_A_COLLECTION)
     # A spawned worker would load Python and Granian again, which is a quarter of a replica's start.
     WorkerProcess._spawn_method = "fork" if sys.platform == "linux" else "spawn"
     server = MPServer(
@@ -36,6 +45,7 @@ def serve(port: int, workers: int) -> None:
         workers=workers,
         interface=Interfaces.ASGI,
         loop=Loops.uvloop,
+        runtime_mode=RuntimeModes.st,
         http=HTTPModes.http1,
         websockets=False,
         log_level=LogLevels.warning,

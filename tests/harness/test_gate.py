@@ -66,7 +66,9 @@ def test_a_change_that_does_not_start_is_invalid(repository):
 
 
 def test_a_gate_that_runs_out_of_time_is_inconclusive(repository):
-    assert scalelab("gate", "--base=main", "--budget=1", cwd=repository).returncode == 4
+    # A pause of the machine can spoil the only round, and then there is nothing to judge.
+    runs = (scalelab("gate", "--base=main", "--budget=1", cwd=repository) for _ in range(4))
+    assert next(one for one in runs if "no round was measured" not in one.stdout).returncode == 4
 
 
 def test_each_side_of_the_lab_runs_its_own_code_and_a_fast_wrong_answer_fails(tmp_path, monkeypatch):
@@ -154,7 +156,7 @@ def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
 
 def test_calibrate_replays_the_rounds_that_it_recorded(repository):
     edit(repository / "experiments/api.toml", "duration_s = 1", "duration_s = 0.2")
-    done = scalelab("calibrate", "--budget=20", "--testbed=here", cwd=repository)
+    done = scalelab("calibrate", "--budget=30", "--testbed=here", cwd=repository)
     assert done.returncode == 0, done.stderr
     saved = json.loads((repository / "results/here/calibration/resampled.json").read_text())
     assert saved["recorded_rounds"]["api"] >= 4

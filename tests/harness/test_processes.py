@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,12 @@ SHOP = (
 )
 
 
+def command_lines(processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            yield process.cmdline()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_an_interrupted_run(tmp_path, number):
     (tmp_path / "long.toml").write_text(SHOP)
@@ -36,8 +43,10 @@ def test_nothing_outlives_an_interrupted_run(tmp_path, number):
         try:
             eventually(lambda: list(tmp_path.glob("results/.runs/*/logs/*/*/wrk.log")), 120)
             family = psutil.Process(harness.pid).children(recursive=True)
-            private = Path(family[0].cmdline()[-1])
-            assert {"postgres", "redis-server", "haproxy"} <= {process.name() for process in family}
+            [private] = [Path(words[-1]) for words in command_lines(family) if "scalelab.stack.reaper" in words]
+            assert {"postgres", "redis-server", "haproxy"} <= {
+                one.name() for one in psutil.Process(harness.pid).children()
+            }
             assert private.is_dir()
         finally:
             harness.send_signal(number)
@@ -104,7 +113,7 @@ def test_the_stores_need_the_runs_password_and_all_is_on_loopback(workspace, tmp
         with pytest.raises(redis.AuthenticationError):
             redis.from_url(f"redis://127.0.0.1:{stack.shards['redis-1'].port}").ping()
         family = [member for process in stack.processes.values() for member in process.family()]
-        assert not any(workspace.password in " ".join(member.cmdline()) for member in family)
+        assert not any(workspace.password in " ".join(words) for words in command_lines(family))
         ports = {stack.port, stack.postgres.port, stack.shards["redis-1"].port, stack.dependencies["toys"].port}
         ports |= set(stack.replica_ports.values())
         listening = {

@@ -50,7 +50,7 @@ def test_with_hedging_on_a_slow_read_is_sent_twice_and_a_slow_write_once(workspa
         called = {name: shop.stack.dependencies[name].counts for name in ("toys", "partner")}
         before = {name: counts()["calls"] for name, counts in called.items()}
         for name in called:
-            shop.fault("slow", name, delay_ms=150)
+            shop.fault("slow", name, delay_ms=100)
         for number in range(5):
             order(shop, f"slow-{number}")
         for _ in range(25):

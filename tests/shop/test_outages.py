@@ -1,11 +1,15 @@
 """The default settings, while a store is slow, frozen or gone."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from driving import eventually, running_shop
+from fake_time import simulate
+from scalelab_service.metrics import Metrics
+from scalelab_service.redis_link import CONNECTIONS, STATE_DATABASE, TIMEOUT_S, RedisLink
 
 LOADS = 'scalelab_dependency_calls_total{dependency="postgres",result="ok"}'
 
@@ -131,7 +135,7 @@ def test_readers_do_not_wait_for_ever_on_a_frozen_postgres(shop):
 
 
 def test_one_broken_connection_does_not_cost_the_others(workspace, tmp_path):
-    clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name = ''"
     with running_shop(workspace, tmp_path, replicas=1, cache="off", query_ms=0) as shop:
         eventually(lambda: len(shop.sql(clients)) == 10)
         victim, *others = shop.sql(clients)
@@ -147,3 +151,17 @@ def test_a_near_tier_names_its_replica_and_keeps_its_copy_through_a_write(worksp
         assert patch(shop, 1, 5) == 200
         reply = shop.call("GET", "/api/products")
         assert (reply.headers["X-Replica"], json.loads(reply.body)[0]["price"]) == ("api-1", 10.99)
+
+
+def test_a_queue_for_connections_to_a_healthy_redis_is_not_taken_for_an_outage():
+    async def main():
+        link = RedisLink("redis", "redis://127.0.0.1:1", STATE_DATABASE, Metrics())
+
+        async def hold():
+            async with link.connect():
+                await asyncio.sleep(TIMEOUT_S / 2)
+            return True
+
+        return await asyncio.gather(*(hold() for _ in range(10 * CONNECTIONS)))
+
+    assert all(simulate(main()))

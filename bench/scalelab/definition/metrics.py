@@ -63,7 +63,7 @@ _ALL = [
     _per_request("db_queries_per_request", "Statements that Postgres ran", "postgres"),
     Metric("db_queries_per_burst", "count", "lower", "count", "Statements between two pauses", "postgres", 0.1, 0.5),
     Metric("db_queries_peak_per_s", "/s", "lower", "count", "Statements in the busiest second", "postgres", 0.25, 2),
-    _per_request("shard_reads_per_request", "Reads that Redis served", "redis"),
+    _per_request("shard_reads_per_request", "Read commands that Redis served", "redis"),
     _share("hottest_shard_share", "lower", "The busiest shard's share of those reads", "redis"),
     _per_request("hottest_shard_reads_per_request", "Reads that the busiest shard served", "redis"),
     _per_request("catalog_calls_per_request", "Calls that the catalog services received", "catalog"),

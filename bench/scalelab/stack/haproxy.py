@@ -15,7 +15,8 @@ from scalelab.stack.process import Launch
 from scalelab_lb.settings import IDLE_PATH, Balancer
 
 
-def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores) -> Launch:
+def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores, replaces: str | None) -> Launch:
+    """It takes over the listening sockets of the HAProxy whose control socket is `replaces`, so none is reset."""
     rendered = subprocess.run(
         code.module("scalelab_lb"),
         input=msgspec.json.encode(balancer),
@@ -34,7 +35,7 @@ def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores) -> Launch
         socket.stat()
         loopback.require_ok(balancer.port, IDLE_PATH)
 
-    command = [str(tool.path), "-db", "-f", str(config)]
+    command = [str(tool.path), "-db", "-f", str(config), *(["-x", replaces] if replaces else [])]
     return Launch(
         "haproxy", command, tool.env, ready=ready, port=balancer.port, cores=cores, stop_signal=signal.SIGUSR1
     )

@@ -22,7 +22,7 @@ SETTINGS = {
     "pg_stat_statements.track_utility": "off",
 }
 # The harness's own statements are not the service's.
-OWN_SESSION = "-c pg_stat_statements.track=none"
+OWN_SESSION = "-c pg_stat_statements.track=none -c application_name=scalelab"
 
 
 @dataclass(frozen=True)

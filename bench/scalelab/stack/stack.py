@@ -109,7 +109,7 @@ class Stack:
         self.processes = {name: one for name, one in self.processes.items() if name not in old}
         self.arm, self.replicas = replace(self.arm, settings=settings), settings.stack.replicas
         try:
-            self._start_balancer(self._start_replicas())
+            self._start_balancer(self._start_replicas(), replaces=self.runtime.socket_path)
         except BaseException:
             self.workspace.end([one for one in self.processes.values() if one not in before[-1].values()])
             self.arm, self.replicas, self._servers, self.runtime, self.processes = before
@@ -180,7 +180,7 @@ class Stack:
         process.launch = launch
         return process
 
-    def _start_balancer(self, replicas: list[Process]) -> None:
+    def _start_balancer(self, replicas: list[Process], replaces: str | None = None) -> None:
         settings = self.arm.settings
         balancer = Balancer(
             protected=settings.protected,
@@ -195,7 +195,7 @@ class Stack:
             edge_cache=self.arm.service is None and settings.service.cache == "edge",
             metrics_port=self.options.metrics_port,
         )
-        launch = launch_haproxy(balancer, self.options.code, self.options.placement.others)
+        launch = launch_haproxy(balancer, self.options.code, self.options.placement.others, replaces)
         wait_ready(replicas)
         haproxy = self.start(launch)
         wait_ready([haproxy])

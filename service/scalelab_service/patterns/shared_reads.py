@@ -7,6 +7,7 @@ that this reader has seen finish. So while a read is out, newcomers gather for t
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -28,15 +29,12 @@ class SharedReads(Generic[T]):
         while gathered := self._gathering:
             self._gathering = defaultdict(list)
             try:
-                values = await self._read_all(list(gathered))
-            except Exception as error:
-                for readers in gathered.values():
+                for readers, value in zip(gathered.values(), await self._read_all(list(gathered)), strict=True):
                     for reader in readers:
-                        if not reader.cancelled():
-                            reader.set_exception(error)
-            else:
-                for readers, value in zip(gathered.values(), values, strict=True):
-                    for reader in readers:
-                        if not reader.cancelled():
+                        if not reader.done():
                             reader.set_result(value)
+            except Exception as error:
+                for reader in chain.from_iterable(gathered.values()):
+                    if not reader.done():
+                        reader.set_exception(error)
         self._sender = None
