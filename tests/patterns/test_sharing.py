@@ -8,20 +8,20 @@ from hypothesis import strategies as st
 from fake_time import at, now, simulate
 from scalelab_service.patterns.lease import Lease
 from scalelab_service.patterns.refresh_ahead import RefreshAhead
-from scalelab_service.patterns.shared_reads import SharedReads
+from scalelab_service.patterns.shared_reads import PATIENCE_S, SharedReads
 from scalelab_service.patterns.single_flight import SingleFlight
 
 
 class Source:
-    """Takes a second, and answers with the time at which it was asked."""
+    """Answers with the time at which it was asked."""
 
-    def __init__(self, failures=0):
-        self.calls, self.failures = 0, failures
+    def __init__(self, failures=0, takes_s=1):
+        self.calls, self.failures, self.takes_s = 0, failures, takes_s
 
     async def __call__(self, *_):
         self.calls += 1
         asked_at = now()
-        await asyncio.sleep(1)
+        await asyncio.sleep(self.takes_s)
         if self.calls <= self.failures:
             raise OSError
         return asked_at
@@ -47,7 +47,7 @@ def test_callers_share_a_flight_and_a_later_one_gets_a_new_one():
     ("share", "fresh"),
     [
         (lambda s: partial(SingleFlight().run, "k", s), 3),
-        (lambda s: partial(SharedReads(s.read_all).read, "k"), ("k", 3)),
+        (lambda s: partial(SharedReads(s.read_all, now).read, "k"), ("k", 3)),
     ],
 )
 def test_shared_work_outlives_its_first_caller_and_a_failure_is_not_remembered(share, fresh):
@@ -66,13 +66,22 @@ def test_shared_work_outlives_its_first_caller_and_a_failure_is_not_remembered(s
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.sampled_from("abcde")), min_size=1, max_size=40))
 def test_a_shared_read_gives_its_own_keys_value_and_was_never_sent_before_its_reader_asked(readers):
-    source = Source()
-    read = SharedReads(source.read_all).read
-    answers = together(*(partial(at, tenth / 10, partial(read, key)) for tenth, key in readers))
-    for (tenth, key), (answered_key, sent_at) in zip(readers, answers, strict=True):
+    source = Source(takes_s=0.01)
+    read = SharedReads(source.read_all, now).read
+    answers = together(*(partial(at, ms / 1000, partial(read, key)) for ms, key in readers))
+    for (ms, key), (answered_key, sent_at) in zip(readers, answers, strict=True):
         assert answered_key == key
-        assert tenth / 10 - 1e-9 <= sent_at <= tenth / 10 + 1.001
+        assert ms / 1000 - 1e-9 <= sent_at <= ms / 1000 + 0.01001
     assert source.calls <= 7
+
+
+def test_newcomers_do_not_wait_out_a_stuck_read():
+    read = partial(SharedReads(Source().read_all, now).read, "key")
+    moments = [n / 200 for n in range(100)]
+    answers = together(*(partial(at, moment, read) for moment in moments))
+    assert (
+        max(sent_at - moment for moment, (_, sent_at) in zip(moments[:90], answers, strict=False)) <= 1.5 * PATIENCE_S
+    )
 
 
 class Store:

@@ -91,7 +91,7 @@ def plain_cases() -> Iterator[tuple[str, Call]]:
 def awaited_cases(deployment: Deployment) -> Iterator[tuple[str, Call]]:
     calls, redis = dict.fromkeys("abc", answer), Redis.from_url(deployment.redis_urls[0])
     yield "after single-flight", partial(SingleFlight[int]().run, "key", answer)
-    yield "after shared-reads", partial(SharedReads(answer_each).read, "key")
+    yield "after shared-reads", partial(SharedReads(answer_each, time.monotonic).read, "key")
     yield "after lease", partial(Lease(1, time.monotonic, asyncio.sleep).run, FreeLocks(), "key", no_answer, answer)
     yield "after rate-limit", RateLimit(1e9, 10**9, LocalCounter().count, time.time).wait_s
     yield "after hedging", partial(Hedging(lambda: False, time.monotonic).read, answer)

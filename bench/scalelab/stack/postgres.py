@@ -29,6 +29,7 @@ OWN_SESSION = "-c pg_stat_statements.track=none -c application_name=scalelab"
 class Postgres:
     workspace: Workspace
     port: int
+    fsync: bool
 
     def url(self, port: int | None = None) -> str:
         return f"postgresql://{USER}:{self.workspace.password}@127.0.0.1:{port or self.port}/postgres?sslmode=disable"
@@ -42,7 +43,7 @@ class Postgres:
     def launch(self, folder: Path, logs: Path, connections: int, cores: linux.Cores) -> Launch:
         data = folder / "postgres"
         tool = make_cluster(self.workspace, data, logs)
-        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections)}
+        settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections), "fsync": str(self.fsync)}
         return Launch(
             "postgres",
             [tool.path, "-D", data, *(f"--{name}={value}" for name, value in settings.items())],

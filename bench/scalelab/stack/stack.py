@@ -125,7 +125,8 @@ class Stack:
         settings = self.arm.settings
         for name in names:
             if name == "postgres":
-                self.postgres = Postgres(self.workspace, self._ports.reserve())
+                # The lab never cuts the power, and a shared disk would set the time that a crash takes to mend.
+                self.postgres = Postgres(self.workspace, self._ports.reserve(), fsync=self.arm.service is not None)
                 self._start_proxy(name, self.postgres.port)
             elif name.startswith("redis"):
                 self.shards[name] = RedisServer(name, self._ports.reserve(), self.workspace.password)

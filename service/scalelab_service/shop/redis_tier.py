@@ -28,7 +28,7 @@ class Shard:
         self.link = link
         self.cache = FencedCache(link.connect, time.time, random)
         self._reads = metrics.shard_reads.labels(link.name)
-        self.look_up = SharedReads(self._read_all).read if share_reads else self._read_one
+        self.look_up = SharedReads(self._read_all, time.monotonic).read if share_reads else self._read_one
 
     def _read_all(self, keys: Sequence[str]) -> Awaitable[list[Entry]]:
         self._reads.inc(len(keys))
