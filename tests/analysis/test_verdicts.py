@@ -81,6 +81,12 @@ def test_a_worse_delay_bound_figure_and_its_ratio_are_regressions():
     assert not compared(150, 100).regressed
 
 
+@pytest.mark.parametrize(("bound", "doubt"), [({"at_most": 500}, True), ({"at_least": 1}, False)])
+def test_a_noisy_rise_is_no_doubt_where_the_claim_wants_a_failure_shown(bound, doubt):
+    old, new = (trials({"after": values}, [claim(**bound)]) for values in ([70, 100, 130], [110, 150, 190]))
+    assert (compare(old, new).exit is Exit.INCONCLUSIVE) == doubt
+
+
 def test_a_move_within_the_tolerance_or_of_a_few_milliseconds_is_none():
     assert not compared(100, 105).moved
     assert not compared(1, 2.5).moved

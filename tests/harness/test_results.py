@@ -99,10 +99,18 @@ def test_diff_lists_what_moved_in_every_format(repository):
 def test_a_cpu_bound_move_prints_the_gate_command_and_does_not_fail(tmp_path):
     save(tmp_path, 100, timing="cpu")
     commit_all(tmp_path)
-    save(tmp_path, 200, timing="cpu")
+    save(tmp_path, 200, record=True, timing="cpu")
     done = scalelab("diff", cwd=tmp_path)
     assert done.returncode == 0
     assert "scalelab gate --base HEAD demo" in done.stdout
+
+
+@pytest.mark.parametrize(("value", "rewritten"), [(70, False), (150, False), (40, True), (250, True)])
+def test_a_cpu_bound_figure_is_rewritten_only_if_the_machines_drift_cannot_explain_it(tmp_path, value, rewritten):
+    save(tmp_path, 100, timing="cpu")
+    commit_all(tmp_path)
+    save(tmp_path, value, timing="cpu")
+    assert changed(tmp_path) == rewritten
 
 
 def test_a_diff_that_compared_nothing_exits_3(repository):

@@ -19,6 +19,8 @@ from scalelab.results.format import Claim, Operand, Trials
 # Runs are compared a suite at a time, but an experiment's verdict must not depend on which others ran with it.
 # So each is corrected as one of a suite this large.
 SUITE_SIZE = 25
+# A shared machine's own speed differs by less than this factor from one run to another.
+DRIFT = 2
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,17 @@ class Change:
     # CPU-bound figures drift from day to day. Only a side-by-side run can settle a change in one.
     suspicion: bool
     claimed: bool
+    # Its claims ask only that it be bad, to show a failure.
+    shows_failure: bool
 
     @property
     def doubtful(self) -> bool:
         """Worse by more than the tolerance, but too noisy to be sure of."""
-        return self.judgement == "inconclusive" and self.severity > 1
+        return self.judgement == "inconclusive" and self.severity > 1 and not self.shows_failure
+
+    @property
+    def may_be_drift(self) -> bool:
+        return self.suspicion and self.old / DRIFT < self.new < self.old * DRIFT
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,7 @@ def compare(old: Trials, new: Trials) -> Comparison:
                     # Both sides of a ratio were measured on the same day.
                     suspicion=cpu_bound and not claim.over,
                     claimed=claim in claimed or not claimed,
+                    shows_failure=_shows_failure(claim, new),
                 )
             )
     return Comparison(new.experiment, changes, not_comparable)
@@ -114,6 +123,17 @@ def _figures(trials: Trials) -> tuple[list[Claim], list[Claim]]:
     return (
         [Claim(text="", subject=operand) for operand in claimed] + [claim for claim in claims if claim.over],
         [Claim(text="", subject=operand) for operand in every if operand not in claimed],
+    )
+
+
+def _shows_failure(watched: Claim, trials: Trials) -> bool:
+    own = [claim for claim in trials.outline.claims if claim.subject == watched.subject]
+    if watched.over or not own or any(claim.over for claim in own):
+        return False
+    better = metric_of(watched.subject.figure).better
+    return all(
+        (better == "lower" and claim.at_most is None) or (better == "higher" and claim.at_least is None)
+        for claim in own
     )
 
 

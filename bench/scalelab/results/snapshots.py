@@ -56,6 +56,5 @@ def _change(old: Result, new: Result, comparison: Comparison) -> str | None:
         return "the definition changed"
     if [claim.verdict for claim in old.summary.claims] != [claim.verdict for claim in new.summary.claims]:
         return "a verdict changed"
-    # With no claims every figure counts as claimed, but then one that is only a suspicion rewrites nothing.
-    moved = [one for one in comparison.moved if one.claimed and (new.trials.outline.claims or not one.suspicion)]
+    moved = [one for one in comparison.moved if one.claimed and not one.may_be_drift]
     return "a claimed figure moved" if moved else None
