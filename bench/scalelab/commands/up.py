@@ -1,5 +1,6 @@
 """`scalelab up`."""
 
+import gc
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -72,6 +73,7 @@ def up(port: int | None, assignments: list[str]) -> None:
 
 def _serve(lab: Lab, listener: socket.socket, prometheus_port: int) -> None:
     out, panel, shown_at = console(), Panel(), 0.0
+    gc.freeze()
     with ExitStack() as screen:
         live = screen.enter_context(Live(console=out, auto_refresh=False)) if out.is_terminal else None
         while True:
@@ -81,6 +83,8 @@ def _serve(lab: Lab, listener: socket.socket, prometheus_port: int) -> None:
                 out.print(time.strftime("%H:%M:%S"), lab.events.pop(0), soft_wrap=True)
             if time.monotonic() - shown_at >= (1 if live else PLAIN_LINE_EVERY_S):
                 shown_at = time.monotonic()
+                # A closed client is a cycle of few objects with large buffers, so the collector would come late.
+                gc.collect()
                 # Prometheus may still be starting.
                 with suppress(OSError):
                     if live:
