@@ -94,10 +94,8 @@ def results_text(testbed: Testbed) -> str:
 
 
 def calibration_table() -> str:
-    """The real runs of the full form, and the resampled ones of the usual form."""
-    paths = (ROOT / "results" / REFERENCE / f"calibration/{form}.json" for form in ("full", "resampled"))
-    full, usual = (decode(path.read_bytes(), Calibration, path) for path in paths)
-    return markdown_table(calibration.HEADINGS, calibration.rows_of(msgspec.structs.replace(usual, real=full.real)))
+    path = ROOT / "results" / REFERENCE / "calibration/full.json"
+    return markdown_table(calibration.HEADINGS, calibration.rows_of(decode(path.read_bytes(), Calibration, path)))
 
 
 def speed_table(path: Path) -> str:
