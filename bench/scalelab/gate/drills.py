@@ -18,7 +18,7 @@ from scalelab.stack.workspace import Workspace
 BENCHMARK = "cached-read"
 PLANTED_FILE = "service/scalelab_service/observed.py"
 PLANTED_AFTER = "self._in_flight += 1"
-PILOT_SPINS = 600
+PILOT_SPINS = 1500
 VERDICTS: dict[int | None, str] = {Exit.PASSED: "pass", Exit.REFUTED: "regression", Exit.INCONCLUSIVE: "inconclusive"}
 # It takes a whole core in fits and starts, which is harder to cancel out than a steady load.
 NEIGHBOUR = """
@@ -73,7 +73,8 @@ class ScratchRepository:
         return PILOT_SPINS / change
 
     def run(self, drill: Drill, spins: int) -> DrillRun:
-        planted = self._clean.replace(PLANTED_AFTER, f"{PLANTED_AFTER}; sum(range({spins}))")
+        # Every spin must cost the same. Those of a range cost double from 257 on, where Python allocates each number.
+        planted = self._clean.replace(PLANTED_AFTER, f"{PLANTED_AFTER}; sum(bytes({spins}))")
         (self._root / PLANTED_FILE).write_text(planted if spins else self._clean)
         options = [f"--budget={drill.budget_s}", f"--tolerance={drill.tolerance_percent}", "--format=json"]
         command = [sys.executable, "-P", "-m", "scalelab", "gate", "--base=HEAD", BENCHMARK, *options]
