@@ -92,6 +92,23 @@ def test_a_move_within_the_tolerance_or_of_a_few_milliseconds_is_none():
     assert not compared(1, 2.5).moved
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "fails"), [(4, 7.3, False), (4, 13, False), (25, 36, False), (4, 15, True), (25, 46, True)]
+)
+def test_a_latency_that_a_slow_day_explains_is_a_suspicion_and_so_is_its_ratio(old, new, fails):
+    comparison = compared(old, new)
+    assert [(change.suspicion, change.may_be_drift) for change in comparison.moved] == [(not fails, not fails)] * 2
+    assert comparison.exit is (Exit.REFUTED if fails else Exit.PASSED)
+
+
+def test_a_cpu_bound_ratio_fails_when_it_is_surely_worse_and_not_when_it_is_noisy():
+    def run(after):
+        return trials({"before": [1000] * 3, "after": after}, [claim(over="before", at_most=0.5)], timing="cpu")
+
+    assert compare(run([70, 100, 130]), run([110, 150, 190])).exit is Exit.PASSED
+    assert compared(100, 150, timing="cpu").exit is Exit.REFUTED
+
+
 def test_a_cpu_bound_figure_is_a_suspicion_and_is_not_compared_across_testbeds():
     assert [change.suspicion for change in compared(100, 150, timing="cpu").moved] == [True, False]
     assert not compared(100, 150, {"testbed": "there"}, timing="cpu").changes

@@ -21,6 +21,8 @@ from scalelab.results.format import Claim, Operand, Trials
 SUITE_SIZE = 25
 # A shared machine's own speed differs by less than this factor from one run to another.
 DRIFT = 2
+# A delay-bound latency also holds CPU time and waits for a core. That part drifts too, by up to these amounts.
+MACHINE_MS = (10, 20)
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,17 @@ class Change:
     judgement: Judgement
     # In tolerances, and above zero where worse.
     severity: float
-    # CPU-bound figures drift from day to day. Only a side-by-side run can settle a change in one.
-    suspicion: bool
+    cpu_bound: bool
+    # The latencies behind it moved by no more than their CPU-bound part may.
+    slight: bool
     claimed: bool
     # Its claims ask only that it be bad, to show a failure.
     shows_failure: bool
+
+    @property
+    def suspicion(self) -> bool:
+        """CPU time drifts from day to day, so only a side-by-side run can settle it. A ratio's arms share their day."""
+        return self.slight or (self.cpu_bound and self.unit != "ratio")
 
     @property
     def doubtful(self) -> bool:
@@ -48,7 +56,7 @@ class Change:
 
     @property
     def may_be_drift(self) -> bool:
-        return self.suspicion and self.old / DRIFT < self.new < self.old * DRIFT
+        return self.slight or (self.suspicion and self.old / DRIFT < self.new < self.old * DRIFT)
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Comparison:
 
     @property
     def exit(self) -> Exit:
-        doubt = any(change.doubtful and change.claimed and not change.suspicion for change in self.changes)
+        doubt = any(one.doubtful and one.claimed and not (one.cpu_bound or one.slight) for one in self.changes)
         return Exit.REFUTED if self.regressed else Exit.INCONCLUSIVE if doubt else Exit.PASSED
 
 
@@ -106,8 +114,8 @@ def compare(old: Trials, new: Trials) -> Comparison:
                     change=change,
                     judgement=judge_change(worsening, tolerance),
                     severity=worsening.value / tolerance,
-                    # Both sides of a ratio were measured on the same day.
-                    suspicion=cpu_bound and not claim.over,
+                    cpu_bound=cpu_bound,
+                    slight=metric.unit == "ms" and not cpu_bound and _is_slight(claim, old, new),
                     claimed=claim in claimed or not claimed,
                     shows_failure=_shows_failure(claim, new),
                 )
@@ -124,6 +132,16 @@ def _figures(trials: Trials) -> tuple[list[Claim], list[Claim]]:
         [Claim(text="", subject=operand) for operand in claimed] + [claim for claim in claims if claim.over],
         [Claim(text="", subject=operand) for operand in every if operand not in claimed],
     )
+
+
+def _is_slight(claim: Claim, old: Trials, new: Trials) -> bool:
+    least, most = MACHINE_MS
+    means = (
+        [fmean(run.samples(operand).values()) for run in (old, new)]
+        for operand in (claim.subject, claim.over)
+        if operand
+    )
+    return all(abs(after - before) < min(most, max(least, min(before, after))) for before, after in means)
 
 
 def _shows_failure(watched: Claim, trials: Trials) -> bool:

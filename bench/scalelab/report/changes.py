@@ -18,7 +18,7 @@ def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findin
     notes = [f"{one.experiment}: not comparable: {reason}." for one in comparisons for reason in one.not_comparable]
     if suspects := dict.fromkeys(one.experiment for one in moved if one.suspicion and one.judgement == "regression"):
         notes.append(
-            "A CPU-bound figure from another day is only a suspicion. To settle it, run: "
+            "A move that a slower day can explain is only a suspicion. To settle it, run: "
             f"scalelab gate --base {base} {' '.join(suspects)}"
         )
     headline = f"{len(moved) or 'None'} of {compared} compared figures moved beyond noise."
