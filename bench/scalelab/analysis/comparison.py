@@ -19,7 +19,7 @@ from scalelab.results.format import Claim, Operand, Trials
 # Runs are compared a suite at a time, but an experiment's verdict must not depend on which others ran with it.
 # So each is corrected as one of a suite this large.
 SUITE_SIZE = 25
-# A shared machine's own speed differs by less than this factor from one run to another.
+# A shared machine's own speed usually differs by less than this factor from one run to another.
 DRIFT = 2
 # A delay-bound latency also holds CPU time and waits for a core. That part drifts too, by up to these amounts.
 MACHINE_MS = (10, 20)
