@@ -14,9 +14,9 @@ from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import Fault
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
+from scalelab.hosts.process import wait_ready
+from scalelab.hosts.reaper import is_alive
 from scalelab.stack.injection import inject
-from scalelab.stack.process import wait_ready
-from scalelab.stack.reaper import is_alive
 from scalelab.stack.stack import Stack, StackOptions
 
 ROOT = Path(__file__).parent.parent

@@ -9,11 +9,11 @@ from scripts.speed import commands, endpoints, recorder, service, soak
 from scripts.speed.table import Part
 
 from scalelab.errors import ScalelabError
+from scalelab.hosts.workspace import Workspace
 from scalelab.results.files import write_atomically
 from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
-from scalelab.stack.workspace import Workspace
 
 PARTS: dict[str, Part] = {
     "service": service.measure,

@@ -10,9 +10,9 @@ from pathlib import Path
 from signal import SIGTERM
 
 from scalelab import loopback
-from scalelab.stack.ports import Ports
-from scalelab.stack.process import Launch, Process, wait_ready
-from scalelab.stack.workspace import Workspace
+from scalelab.hosts.ports import Ports
+from scalelab.hosts.process import Launch, Process, wait_ready
+from scalelab.hosts.workspace import Workspace
 
 SCALELAB = str(Path(sys.executable).with_name("scalelab"))
 

@@ -13,7 +13,7 @@ from scripts.speed.calling import Caller
 from scripts.speed.table import Table
 
 from scalelab import git
-from scalelab.stack.workspace import Workspace
+from scalelab.hosts.workspace import Workspace
 
 TIMES = 5
 ALONE = ("--help", "list", "show cache", "diff", "report", "doctor")

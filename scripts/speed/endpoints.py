@@ -12,7 +12,7 @@ from scripts.speed.turns import Entrant, entrant, lab, medians
 
 from scalelab.definition.experiment import Arm
 from scalelab.definition.workload import Keys, Load, Sessions
-from scalelab.stack.workspace import Workspace
+from scalelab.hosts.workspace import Workspace
 
 ORDER = '{"order_id": "A-{n}", "items": [{"product_id": 1, "quantity": 2}]}'
 STORED_ID = "00000000-0000-4000-8000-000000000001"

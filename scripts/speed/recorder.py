@@ -11,9 +11,9 @@ import msgspec
 from scripts.speed.table import Table
 from scripts.speed.turns import CATALOG, Figures, entrant, lab, medians
 
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 from scalelab.stack import tools
-from scalelab.stack.process import Launch
-from scalelab.stack.workspace import Workspace
 
 PLAIN, TURN_S, PACED_RPS = "plain wrk", 3, 5000
 K6_SCRIPT = 'import http from "k6/http"; export default function () { http.get(__ENV.URL); }'

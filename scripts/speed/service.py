@@ -8,7 +8,7 @@ from scripts.speed.table import Table
 from scripts.speed.turns import CATALOG, entrant, lab, medians
 
 from scalelab.definition.reading import read_experiment
-from scalelab.stack.workspace import Workspace
+from scalelab.hosts.workspace import Workspace
 
 EXAMPLE, PEER = Path("examples/fastapi/experiments/cached-read.toml"), "the FastAPI example"
 

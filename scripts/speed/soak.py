@@ -10,9 +10,9 @@ from scripts.speed.calling import Caller
 from scripts.speed.table import Table
 
 from scalelab.errors import CannotMeasure
+from scalelab.hosts.workspace import Workspace
 from scalelab.live.protocol import Order, send
 from scalelab.monitoring.monitor import query
-from scalelab.stack.workspace import Workspace
 
 SOAK_S, FAULT_S, REST_S = 600, 5, 6
 LOAD = ("load", "--like=everything", "--rate=300", f"--duration={2 * FAULT_S + 2}")

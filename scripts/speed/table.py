@@ -6,9 +6,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from scalelab.analysis.statistics import significant
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.findings import markdown_table
 from scalelab.results.format import SCHEMA_VERSION
-from scalelab.stack.workspace import Workspace
 
 
 class Table(Struct, kw_only=True):

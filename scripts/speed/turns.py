@@ -14,12 +14,12 @@ from scalelab.definition.metrics import Figure
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import CannotMeasure
+from scalelab.hosts.linux import Placement
+from scalelab.hosts.workspace import Workspace
 from scalelab.run.rounds import TRIES
 from scalelab.run.trial import Driver
 from scalelab.stack.code import Code
-from scalelab.stack.linux import Placement
 from scalelab.stack.stack import Stack, StackOptions
-from scalelab.stack.workspace import Workspace
 
 Figures = dict[str, float]
 FIGURES = tuple(map(Figure, ("goodput_rps", "ok_share", "ok_p99_ms", "stack_cpu_us_per_request", "memory_mb")))

@@ -20,9 +20,9 @@ from scalelab.definition.experiment import Arm
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure
+from scalelab.hosts.linux import Placement, usable_cores
+from scalelab.hosts.ports import Ports
 from scalelab.stack import debian, tools
-from scalelab.stack.linux import Placement, usable_cores
-from scalelab.stack.ports import Ports
 from scalelab.stack.stack import Stack, StackOptions
 
 SHOP = (
@@ -43,7 +43,7 @@ def test_nothing_outlives_an_interrupted_run(tmp_path, number):
         try:
             eventually(lambda: list(tmp_path.glob("results/.runs/*/logs/*/*/wrk.log")), 120)
             family = psutil.Process(harness.pid).children(recursive=True)
-            [private] = [Path(words[-1]) for words in command_lines(family) if "scalelab.stack.reaper" in words]
+            [private] = [Path(words[-1]) for words in command_lines(family) if "scalelab.hosts.reaper" in words]
             assert {"postgres", "redis-server", "haproxy"} <= {
                 one.name() for one in psutil.Process(harness.pid).children()
             }

@@ -10,11 +10,11 @@ from scalelab.analysis.figures import measure
 from scalelab.definition.metrics import OUTCOMES, Figure
 from scalelab.definition.reading import read_experiment
 from scalelab.errors import CannotMeasure
+from scalelab.hosts import reaper
 from scalelab.load import wrk
 from scalelab.load.plan import make_plan
 from scalelab.load.recording import Recording
 from scalelab.run.trial import Driver
-from scalelab.stack import reaper
 from scalelab.stack.stack import Stack, StackOptions
 
 

@@ -12,8 +12,8 @@ from scalelab.commands.run import share_of
 from scalelab.definition.locating import BUILT_IN, files_in
 from scalelab.definition.reading import read_experiment
 from scalelab.results.runs import new_run_folder
-from scalelab.results.shelf import Shelf
 from scalelab.results.snapshots import Snapshots
+from scalelab.results.store import ResultStore
 
 REVIEWED = sorted(ROOT.glob("results/[!.]*/*.json"))
 
@@ -137,7 +137,7 @@ def test_the_committed_results_fit_their_schemas_and_limits():
 
 
 def test_each_committed_summary_follows_from_its_trials():
-    results = Shelf(ROOT / "results").results().values()
+    results = ResultStore(ROOT / "results").results().values()
     assert results
     for result in results:
         assert summarise(result.trials) == result.summary

@@ -12,10 +12,10 @@ import pytest
 
 from driving import ROOT, SCALELAB, eventually, scalelab
 from scalelab import loopback
+from scalelab.hosts.ports import Ports
 from scalelab.live.view import Panel, glance
 from scalelab.monitoring.monitor import query
 from scalelab.report.console import console
-from scalelab.stack.ports import Ports
 
 
 @pytest.fixture(scope="module")

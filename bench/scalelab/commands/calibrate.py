@@ -13,7 +13,8 @@ from scalelab.analysis.resampling import Recorded, replay
 from scalelab.analysis.statistics import significant
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.gate import drills, revisions, suite
-from scalelab.gate.referee import Match, Referee
+from scalelab.gate.runner import Match, Referee
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.calibration import HEADINGS, rows_of
 from scalelab.report.console import console, table
 from scalelab.report.progress import Progress
@@ -22,7 +23,6 @@ from scalelab.results.format import SCHEMA_VERSION, Calibration, Tally
 from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name, versions
-from scalelab.stack.workspace import Workspace
 
 SUITE_REPLAYS, REPLAYS = 2000, 200
 SUITE_BUDGET_S, ONE_BUDGET_S = 570, 300

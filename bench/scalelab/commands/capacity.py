@@ -14,6 +14,7 @@ from scalelab.definition.metrics import STANDARD, Figure
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, CannotMeasure, Exit
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.console import coloured, console, table
 from scalelab.report.progress import Progress
 from scalelab.report.wording import amount
@@ -23,7 +24,6 @@ from scalelab.results.runs import new_run_folder
 from scalelab.run.rounds import TRIES, Runner, build
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name, versions
-from scalelab.stack.workspace import Workspace
 
 # Long enough to show how far past the objective a rate is, and short enough not to wait out a whole queue.
 DEADLINE_IN_OBJECTIVES = 4

@@ -9,11 +9,11 @@ from scalelab.errors import Exit, worst
 from scalelab.report.changes import findings_of
 from scalelab.report.findings import Finding
 from scalelab.results.files import write_atomically
-from scalelab.results.shelf import Result, Shelf
+from scalelab.results.store import Result, ResultStore
 
 
 def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None) -> Exit:
-    olds, news = _results(old, results), _results(new, results) if new else Shelf(results).results()
+    olds, news = _results(old, results), _results(new, results) if new else ResultStore(results).results()
     comparisons = []
     for (testbed, name), result in news.items():
         # A testbed with no results of its own is held against the reference.
@@ -38,4 +38,4 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
 
 
 def _results(where: str, results: Path) -> dict[tuple[str, str], Result]:
-    return (Shelf(Path(where)) if Path(where).is_dir() else Shelf(results, git.resolve(where))).results()
+    return (ResultStore(Path(where)) if Path(where).is_dir() else ResultStore(results, git.resolve(where))).results()

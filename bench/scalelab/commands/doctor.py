@@ -10,8 +10,9 @@ from contextlib import suppress
 import psutil
 
 from scalelab.errors import Exit
+from scalelab.hosts import linux
 from scalelab.report.console import console, table
-from scalelab.stack import debian, linux, tools
+from scalelab.stack import debian, tools
 
 CPU = "/sys/devices/system/cpu"
 # A check's name, what was found, and the remedy if it is a source of noise.

@@ -17,6 +17,7 @@ from scalelab.definition.metrics import STANDARD, Figure
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure, Exit
+from scalelab.hosts.workspace import Workspace
 from scalelab.live.protocol import Order, send
 from scalelab.load.plan import make_plan
 from scalelab.load.preflight import open_sessions
@@ -24,7 +25,6 @@ from scalelab.load.recording import Recording
 from scalelab.report.console import console
 from scalelab.report.progress import Progress
 from scalelab.report.terminal import figures_table
-from scalelab.stack.workspace import Workspace
 
 SHOWN = (*STANDARD, "degraded_p95_ms", "rejected_p50_ms", "failed_p50_ms")
 

@@ -10,7 +10,8 @@ from scalelab.definition.conversion import check_name
 from scalelab.errors import Exit, worst
 from scalelab.gate import revisions, suite
 from scalelab.gate.accepted import Acceptance, newly_accepted
-from scalelab.gate.referee import Match, Referee
+from scalelab.gate.runner import Match, Referee
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.page import gate_page
 from scalelab.report.progress import Progress, minutes
@@ -19,7 +20,6 @@ from scalelab.results.files import write_atomically
 from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
-from scalelab.stack.workspace import Workspace
 
 EXITS = {"regression": Exit.REFUTED, "invalid": Exit.NOT_MEASURED, "inconclusive": Exit.INCONCLUSIVE}
 RANKS = ("regression", "invalid", "inconclusive", "improvement", "pass")

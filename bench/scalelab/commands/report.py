@@ -9,11 +9,11 @@ from scalelab.report.page import Section, Testbed, results_page
 from scalelab.results.files import decode, write_atomically
 from scalelab.results.format import Capacity
 from scalelab.results.past import versions_in
-from scalelab.results.shelf import Shelf
+from scalelab.results.store import ResultStore
 
 
 def read_testbeds(results: Path) -> dict[str, Testbed]:
-    found = Shelf(results).results()
+    found = ResultStore(results).results()
     curves = sorted(path for path in results.glob("*/capacity/*.json") if not path.parts[-3].startswith("."))
     testbeds = {}
     for name in sorted({testbed for testbed, _ in found} | {path.parts[-3] for path in curves}):

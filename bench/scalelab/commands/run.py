@@ -13,6 +13,8 @@ from scalelab.definition.locating import BUILT_IN, every_experiment, locate
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, Exit, worst
+from scalelab.hosts import linux
+from scalelab.hosts.workspace import Workspace
 from scalelab.micro import session as microbenchmarks
 from scalelab.monitoring.monitor import Monitor
 from scalelab.report.changes import findings_of
@@ -26,9 +28,8 @@ from scalelab.results.format import Summary, Trials
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
 from scalelab.run.rounds import Runner, expected_s
-from scalelab.stack import linux, tools
+from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
-from scalelab.stack.workspace import Workspace
 
 
 @dataclass(frozen=True)

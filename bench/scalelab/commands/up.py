@@ -12,6 +12,8 @@ from scalelab.definition.experiment import Arm
 from scalelab.definition.settings import MAX_DATABASE_CONNECTIONS, MAX_REPLICAS, parse_assignments, resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput
+from scalelab.hosts.ports import Ports
+from scalelab.hosts.workspace import Workspace
 from scalelab.live import protocol
 from scalelab.live.lab import Lab
 from scalelab.live.view import Panel, glance
@@ -19,9 +21,7 @@ from scalelab.monitoring.monitor import Monitor
 from scalelab.report.console import console
 from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
-from scalelab.stack.ports import Ports
 from scalelab.stack.stack import Stack, StackOptions
-from scalelab.stack.workspace import Workspace
 from scalelab_service.settings import SECTIONS
 
 USUAL_PORT = 8080

@@ -12,8 +12,8 @@ from msgspec import Struct
 from scalelab import git
 from scalelab.errors import CannotMeasure, Exit
 from scalelab.gate.revisions import copy_working_tree
-from scalelab.stack.process import Launch
-from scalelab.stack.workspace import Workspace
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 
 BENCHMARK = "cached-read"
 PLANTED_FILE = "service/scalelab_service/observed.py"

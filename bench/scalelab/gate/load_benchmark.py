@@ -21,13 +21,13 @@ from scalelab.definition.metrics import METRICS, Figure
 from scalelab.definition.workload import Load
 from scalelab.gate import turns
 from scalelab.gate.sides import blaming, on_both
-from scalelab.load.recording import Meeting
+from scalelab.hosts.linux import Placement
+from scalelab.hosts.workspace import Workspace
+from scalelab.load.recording import StartBarrier
 from scalelab.run.rounds import build
 from scalelab.run.trial import Driver, Observation
 from scalelab.stack.code import Code
-from scalelab.stack.linux import Placement
 from scalelab.stack.stack import Stack, StackOptions
-from scalelab.stack.workspace import Workspace
 
 USUAL_METRICS = ("cpu_us_per_request", "goodput_rps", "ok_p95_ms", "memory_mb", "ok_share")
 SHORTEST_WARM_UP_S = 0.2
@@ -89,14 +89,14 @@ class LoadBenchmark:
 
         return Round(figures_of("base"), figures_of("head"))
 
-    def _observe(self, side: str, driver: Driver, load: Load, seed: int, meeting: Meeting | None = None) -> Observation:
+    def _observe(self, side: str, driver: Driver, load: Load, seed: int, barrier: StartBarrier | None = None) -> Observation:
         with blaming(side):
-            return driver.observe(replace(self._sides[side].arm, load=load, figures=self._figures), seed, meeting)
+            return driver.observe(replace(self._sides[side].arm, load=load, figures=self._figures), seed, barrier)
 
     def _together(self, drivers: Mapping[str, Driver], loads: Sequence[Load], seed: int) -> dict[str, Observation]:
-        meeting = Meeting(len(drivers))
+        barrier = StartBarrier(len(drivers))
         jobs = zip(drivers.items(), loads, strict=True)
-        return on_both({side: partial(self._observe, side, one, load, seed, meeting) for (side, one), load in jobs})
+        return on_both({side: partial(self._observe, side, one, load, seed, barrier) for (side, one), load in jobs})
 
     def _figures_in(self, evidence: Evidence) -> dict[str, float]:
         return {key.removesuffix("@whole"): one for key, one in measure(evidence, self._figures, WHOLE).items()}

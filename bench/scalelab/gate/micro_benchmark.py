@@ -8,9 +8,9 @@ from random import Random
 
 from scalelab.analysis.sequential import Round
 from scalelab.gate.sides import blaming, on_both
+from scalelab.hosts.workspace import Workspace
 from scalelab.micro.session import NAME, Session, Timing
 from scalelab.stack.code import Code
-from scalelab.stack.workspace import Workspace
 
 
 class MicroBenchmark:

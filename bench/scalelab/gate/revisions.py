@@ -10,9 +10,9 @@ from pathlib import Path
 
 from scalelab import git
 from scalelab.errors import BadInput, CannotMeasure
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 from scalelab.stack.code import Code
-from scalelab.stack.process import Launch
-from scalelab.stack.workspace import Workspace
 
 SETUP_TIMEOUT_S = 900
 

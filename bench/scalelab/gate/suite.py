@@ -10,8 +10,8 @@ from scalelab.definition.reading import read_experiment
 from scalelab.errors import BadInput
 from scalelab.gate.load_benchmark import LoadBenchmark, Side
 from scalelab.gate.micro_benchmark import MicroBenchmark
-from scalelab.gate.referee import Benchmark
 from scalelab.gate.revisions import Tree
+from scalelab.gate.runner import Benchmark
 from scalelab.micro.session import NAME as MICRO
 
 # Within a copy of the lab's repository.

@@ -9,10 +9,10 @@ import msgspec
 from scalelab.definition.faults import Fault
 from scalelab.definition.settings import MAX_REPLICAS, resolve
 from scalelab.errors import BadInput, CannotMeasure
+from scalelab.hosts.process import wait_ready
 from scalelab.live.protocol import Answer, Order, Status
 from scalelab.monitoring.monitor import Monitor
 from scalelab.stack.injection import inject
-from scalelab.stack.process import wait_ready
 from scalelab.stack.stack import Stack
 
 # Changing these would mean losing the data.

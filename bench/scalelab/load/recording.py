@@ -14,11 +14,11 @@ import psutil
 from scalelab.analysis.history import History
 from scalelab.definition.workload import MAX_REQUESTS
 from scalelab.errors import CannotMeasure
+from scalelab.hosts import linux, reaper
+from scalelab.hosts.workspace import Workspace
 from scalelab.load import log
 from scalelab.load.plan import Plan
 from scalelab.load.wrk import launch_wrk, lead_s
-from scalelab.stack import linux, reaper
-from scalelab.stack.workspace import Workspace
 
 # Past these, the figures would describe the generator and not the service.
 MAX_LAG_P99_MS = 50
@@ -42,7 +42,7 @@ class Recorded:
     fell_behind: str | None
 
 
-class Meeting:
+class StartBarrier:
     """Gives recordings in different threads one starting time, once all of them are ready."""
 
     def __init__(self, parties: int) -> None:
@@ -66,13 +66,13 @@ class Recording:
         logs: Path,
         keep_bodies: bool = False,
         cores: linux.Cores = frozenset(),
-        meeting: Meeting | None = None,
+        barrier: StartBarrier | None = None,
     ) -> None:
         self._workspace, self._plan, self._logs = workspace, plan, logs
         self._folder = workspace.new_folder()
         self._launch = launch_wrk(plan, port, self._folder, keep_bodies, cores)
-        if meeting:
-            start_at = meeting.agree(clock() + WRK_START_S + lead_s(plan) + len(plan.kind) * LOADING_A_SLOT_S)
+        if barrier:
+            start_at = barrier.agree(clock() + WRK_START_S + lead_s(plan) + len(plan.kind) * LOADING_A_SLOT_S)
             self._launch = replace(self._launch, command=[*self._launch.command, start_at])
         self._busy_share = 0.0
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
 from scalelab.load.plan import Plan, spell_out
 from scalelab.loopback import on_the_wire
-from scalelab.stack import linux, tools
-from scalelab.stack.process import Launch
+from scalelab.stack import tools
 from scalelab_lb.settings import IDLE_PATH
 
 

@@ -16,15 +16,15 @@ from scalelab.definition.metrics import Figure
 from scalelab.definition.settings import resolve
 from scalelab.definition.workload import Load
 from scalelab.errors import CannotMeasure
+from scalelab.hosts.linux import Placement
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.progress import Progress
 from scalelab.results.format import Outline, Trial, Trials
 from scalelab.run.rounds import stamped
 from scalelab.stack.code import Code
-from scalelab.stack.linux import Placement
-from scalelab.stack.process import Launch
 from scalelab.stack.replicas import Shop
 from scalelab.stack.stack import Stack, StackOptions
-from scalelab.stack.workspace import Workspace
 
 NAME = "micro"
 CASES = Path(str(resources.files("scalelab.micro") / "cases.py"))

@@ -7,8 +7,8 @@ import shutil
 from importlib import resources
 from pathlib import Path
 
+from scalelab.hosts.process import Launch
 from scalelab.monitoring.dashboard import DATA_SOURCE
-from scalelab.stack.process import Launch
 
 
 def launch_grafana(folder: Path, port: int, prometheus_url: str) -> Launch | None:

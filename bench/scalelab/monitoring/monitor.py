@@ -10,12 +10,12 @@ from typing import Self
 from urllib.parse import urlencode
 
 from scalelab import loopback
+from scalelab.hosts.ports import Ports
+from scalelab.hosts.process import Launch, Process, wait_ready
+from scalelab.hosts.workspace import Workspace
 from scalelab.monitoring.grafana import launch_grafana
 from scalelab.results.files import write_atomically
 from scalelab.stack import tools
-from scalelab.stack.ports import Ports
-from scalelab.stack.process import Launch, Process, wait_ready
-from scalelab.stack.workspace import Workspace
 
 
 def query(port: int, expression: str) -> list[tuple[dict[str, str], float]]:

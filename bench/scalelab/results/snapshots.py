@@ -6,7 +6,7 @@ from pathlib import Path
 from scalelab.analysis.comparison import Comparison, compare
 from scalelab.results.files import TRIALS_SUFFIX, encode_summary, encode_trials, write_atomically
 from scalelab.results.format import Summary, Trials
-from scalelab.results.shelf import Result, Shelf
+from scalelab.results.store import Result, ResultStore
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Snapshots:
     def __init__(self, results: Path, testbed: str, experiment: str) -> None:
         self._folder = results / testbed
         self._experiment = experiment
-        committed = Shelf(results, "HEAD").results(experiment)
-        on_disk = Shelf(results).results(experiment)
+        committed = ResultStore(results, "HEAD").results(experiment)
+        on_disk = ResultStore(results).results(experiment)
         self._on_disk = on_disk.get((testbed, experiment))
         # Before the first commit, or outside git, the file on disk stands in for the committed one.
         self._own = committed.get((testbed, experiment), self._on_disk)

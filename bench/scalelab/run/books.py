@@ -11,7 +11,7 @@ from scalelab import loopback
 from scalelab.analysis.history import Books, Row
 from scalelab.analysis.shipments import Audit
 from scalelab.errors import CannotMeasure
-from scalelab.stack.process import wait_ready
+from scalelab.hosts.process import wait_ready
 from scalelab.stack.stack import Stack
 from scalelab_service.settings import SECTIONS
 

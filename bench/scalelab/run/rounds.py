@@ -13,15 +13,15 @@ from scalelab.analysis.digest import digest
 from scalelab.analysis.verdicts import summarise
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.errors import CannotMeasure
+from scalelab.hosts.linux import Placement
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.progress import Progress
 from scalelab.results.format import SCHEMA_VERSION, Outline, Trial, Trials
 from scalelab.run.trial import Driver
 from scalelab.stack import testbed
 from scalelab.stack.code import Code
-from scalelab.stack.linux import Placement
 from scalelab.stack.replicas import Addresses, OwnService
 from scalelab.stack.stack import Stack, StackOptions
-from scalelab.stack.workspace import Workspace
 
 TRIES = 3
 START_UP_S = 1.5

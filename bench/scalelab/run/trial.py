@@ -8,18 +8,18 @@ from dataclasses import dataclass
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import READS_BODIES
+from scalelab.collectors.sampler import Sampler
 from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import Fault
 from scalelab.definition.metrics import METRICS
 from scalelab.errors import BadInput, CannotMeasure
+from scalelab.hosts.linux import on_cores
+from scalelab.hosts.process import Process, wait_ready
 from scalelab.load import preflight
 from scalelab.load.plan import make_plan
-from scalelab.load.recording import Meeting, Recording
+from scalelab.load.recording import Recording, StartBarrier
 from scalelab.run import books
-from scalelab.run.sampler import Sampler
 from scalelab.stack.injection import inject
-from scalelab.stack.linux import on_cores
-from scalelab.stack.process import Process, wait_ready
 from scalelab.stack.stack import Stack
 
 SAMPLE_EVERY_S = 0.1
@@ -50,7 +50,7 @@ class Driver:
             if fault.at_s is None:
                 wait_ready(self._inject(fault))
 
-    def observe(self, arm: Arm, seed: int, meeting: Meeting | None = None) -> Observation:
+    def observe(self, arm: Arm, seed: int, barrier: StartBarrier | None = None) -> Observation:
         """`arm` is the stack's own, or a variant with another load."""
         stack, metrics = self._stack, {figure.metric for figure in arm.figures}
         plan = make_plan(arm.load, seed, self._cookies, self._next_number)
@@ -64,7 +64,7 @@ class Driver:
             with (
                 on_cores(cores),
                 Recording(
-                    stack.workspace, plan, stack.port, stack.options.logs, keep_bodies, cores, meeting
+                    stack.workspace, plan, stack.port, stack.options.logs, keep_bodies, cores, barrier
                 ) as recording,
             ):
                 wall_zero = time.time() - recording.now_s()

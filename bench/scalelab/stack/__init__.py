@@ -1,1 +1,1 @@
-"""Finding tools, and starting, watching and stopping processes."""
+"""The servers of one trial: finding their programs, starting them together, and breaking them."""

@@ -13,11 +13,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from scalelab.errors import BadInput, CannotMeasure
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 from scalelab.results.files import write_atomically
 from scalelab.stack import tools
 from scalelab.stack.debian import user_cache
-from scalelab.stack.process import Launch
-from scalelab.stack.workspace import Workspace
 
 USER = "lab"
 INITDB = ["-U", USER, "--no-sync", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--wal-segsize=1"]

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from scalelab import lines
-from scalelab.stack import linux
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
 from scalelab.stack.code import NO_CERTIFICATES, Code
-from scalelab.stack.process import Launch
 from scalelab_service.dependencies.switches import Switches
 
 

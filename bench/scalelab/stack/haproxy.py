@@ -9,9 +9,10 @@ import msgspec
 
 from scalelab import loopback
 from scalelab.errors import CannotMeasure
-from scalelab.stack import linux, tools
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
+from scalelab.stack import tools
 from scalelab.stack.code import Code
-from scalelab.stack.process import Launch
 from scalelab_lb.settings import IDLE_PATH, Balancer
 
 

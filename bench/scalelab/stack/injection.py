@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from scalelab.definition.faults import Fault
 from scalelab.errors import BadInput
-from scalelab.stack import reaper
-from scalelab.stack.process import Process
+from scalelab.hosts import reaper
+from scalelab.hosts.process import Process
 from scalelab.stack.stack import Stack
 from scalelab_service.dependencies.switches import Switches
 

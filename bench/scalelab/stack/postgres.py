@@ -6,10 +6,10 @@ from pathlib import Path
 
 import psycopg
 
-from scalelab.stack import linux
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
+from scalelab.hosts.workspace import Workspace
 from scalelab.stack.cluster import USER, make_cluster
-from scalelab.stack.process import Launch
-from scalelab.stack.workspace import Workspace
 
 SETTINGS = {
     "listen_addresses": "127.0.0.1",

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import redis
 
-from scalelab.stack import linux, tools
-from scalelab.stack.process import Launch
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
+from scalelab.stack import tools
 
 READ_COMMANDS = ("get", "mget", "getex", "hget", "hmget", "hgetall")
 

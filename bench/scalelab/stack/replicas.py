@@ -12,9 +12,9 @@ import msgspec
 
 from scalelab import loopback
 from scalelab.definition.experiment import Arm, Service, as_text
-from scalelab.stack import linux
+from scalelab.hosts import linux
+from scalelab.hosts.process import Launch
 from scalelab.stack.code import NO_CERTIFICATES, Code
-from scalelab.stack.process import Launch
 from scalelab_service.settings import ENVIRONMENT_VARIABLE, Deployment, ServiceSettings
 
 STEP_TIMEOUT_S = 600

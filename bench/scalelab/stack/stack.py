@@ -13,17 +13,17 @@ from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import STORES
 from scalelab.definition.settings import Settings
 from scalelab.definition.workload import MAX_CONNECTIONS
-from scalelab.stack import reaper
+from scalelab.hosts import reaper
+from scalelab.hosts.linux import Placement, pin
+from scalelab.hosts.ports import Ports
+from scalelab.hosts.process import Launch, Process, wait_ready
+from scalelab.hosts.workspace import Workspace
 from scalelab.stack.code import Code
 from scalelab.stack.dependency import Dependency
 from scalelab.stack.haproxy import launch_haproxy
-from scalelab.stack.linux import Placement, pin
-from scalelab.stack.ports import Ports
 from scalelab.stack.postgres import Postgres
-from scalelab.stack.process import Launch, Process, wait_ready
 from scalelab.stack.redis_server import RedisServer
 from scalelab.stack.replicas import Addresses, OwnService, Shop
-from scalelab.stack.workspace import Workspace
 from scalelab_lb.runtime import Runtime
 from scalelab_lb.settings import Balancer, BalancerSettings, Server
 

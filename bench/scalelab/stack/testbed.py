@@ -5,7 +5,8 @@ import re
 from importlib import metadata
 
 from scalelab.errors import BadInput
-from scalelab.stack import linux, tools
+from scalelab.hosts import linux
+from scalelab.stack import tools
 
 
 def testbed_name(chosen: str | None = None) -> str:

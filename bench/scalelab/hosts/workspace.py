@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Self
 
 from scalelab.errors import CannotMeasure
-from scalelab.stack import reaper
-from scalelab.stack.process import Launch, Process
+from scalelab.hosts import reaper
+from scalelab.hosts.process import Launch, Process
 
 # A socket's path holds about 100 bytes, so neither the checkout nor TMPDIR will do.
 PARENT = "/tmp"

@@ -18,7 +18,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ResultStore:
     folder: Path
     revision: str | None = None
 

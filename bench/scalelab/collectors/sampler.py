@@ -10,8 +10,8 @@ import psutil
 import psycopg
 
 from scalelab.analysis.history import Counter
-from scalelab.stack import linux
-from scalelab.stack.process import Process
+from scalelab.hosts import linux
+from scalelab.hosts.process import Process
 from scalelab.stack.stack import Stack
 from scalelab_service.settings import SECTIONS
 

@@ -11,8 +11,8 @@ from scalelab.analysis.sequential import LOOKS, Round, Ruling, alpha_for, overal
 from scalelab.errors import WrongReply
 from scalelab.gate.accepted import Acceptance
 from scalelab.gate.sides import SideFailed
+from scalelab.hosts.workspace import Workspace
 from scalelab.report.progress import Progress
-from scalelab.stack.workspace import Workspace
 
 MAX_SPOILT_IN_A_ROW = 5
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from scalelab.errors import CannotMeasure
-from scalelab.stack import linux, reaper
+from scalelab.hosts import linux, reaper
 
 MAX_LOG_BYTES = 200_000_000
 KEPT_LOG_BYTES = 1_000_000

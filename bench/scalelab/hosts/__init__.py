@@ -1,0 +1,1 @@
+"""Where a process runs: starting and ending it, its ports, and what it uses."""
