@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SCALELAB := $(BIN)/scalelab
+# The Nix shell sets this, because the program in ruff's wheel does not run on NixOS.
+RUFF ?= $(BIN)/ruff
 SOURCES := service lb bench scripts
 
 .DEFAULT_GOAL := help
@@ -47,8 +49,8 @@ test-browser: setup ## Check the HTML report in Chromium, which must be on PATH
 	$(BIN)/python -m pytest -m browser $(ARGS)
 
 lint: setup ## Run ruff, mypy and import-linter
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(RUFF) check .
+	$(RUFF) format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -18,6 +18,7 @@ pkgs.mkShell {
 
   env = {
     PYTHON = pkgs.python313.interpreter;
+    RUFF = "${pkgs.ruff}/bin/ruff";
   } // pkgs.lib.optionalAttrs pkgs.stdenv.hostPlatform.isLinux {
     # Wheels need libstdc++ and libz, which Nix's Python does not find. Set-up makes the virtual environment
     # load them, because LD_LIBRARY_PATH would reach the host's own programs too.

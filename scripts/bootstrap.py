@@ -39,12 +39,16 @@ def create() -> "list[str | Path]":
     return [PYTHON, next(unpack("python3-pip-whl").rglob("pip-*.whl")) / "pip", *install]
 
 
+def loader_of(libraries: str) -> str:
+    """A line for a .pth file. Before Python 3.12, a comprehension there cannot see what the line imported."""
+    return f"import ctypes; list(map(ctypes.CDLL, {libraries.split(':')!r}))\n"
+
+
 def install() -> None:
     print("Installing the Python packages in .venv (once)...", file=sys.stderr)
     installer = create()
     if WHEEL_LIBRARIES:
-        loader = f"import ctypes; [ctypes.CDLL(library) for library in {WHEEL_LIBRARIES.split(':')!r}]\n"
-        (next(VENV.glob("lib/*/site-packages")) / "wheel-libraries.pth").write_text(loader)
+        (next(VENV.glob("lib/*/site-packages")) / "wheel-libraries.pth").write_text(loader_of(WHEEL_LIBRARIES))
     subprocess.run([*installer, "--require-hashes", "--no-deps", "-r", "requirements.txt"], cwd=ROOT, check=True)
     subprocess.run([*installer, "--no-build-isolation", "--no-deps", "-e", "."], cwd=ROOT, check=True)
     subprocess.run([PYTHON, "-m", "compileall", "-q", "service", "lb", "bench"], cwd=ROOT, check=True)

@@ -129,7 +129,7 @@ def files() -> Iterator[tuple[Path, str]]:
 
 def baseline_output(section: Section) -> str:
     out = Console(width=120, file=io.StringIO(), record=True)
-    out.print(*result_tables(section.trials, section.summary))
+    out.print(*result_tables(section.trials, section.summary, {}))
     return "```\n" + "\n".join(line.rstrip() for line in out.export_text().strip().splitlines()) + "\n```"
 
 

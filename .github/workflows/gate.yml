@@ -15,12 +15,11 @@ jobs:
           # The gate needs the merge base.
           fetch-depth: 0
       - run: make setup
+      # HEAD is the pull request's merge commit. The event's own base may be older than its first parent.
       - name: Measure the change beside its base
-        env:
-          BASE: ${{ github.event.pull_request.base.sha }}
         run: |
           code=0
-          .venv/bin/scalelab gate --base "$BASE" --format markdown --html gate.html > gate.md || code=$?
+          .venv/bin/scalelab gate --base HEAD^1 --format markdown --html gate.html > gate.md || code=$?
           tee -a "$GITHUB_STEP_SUMMARY" < gate.md
           if [ "$code" = 4 ]; then
             echo "::warning::The performance gate was inconclusive. See the job summary."

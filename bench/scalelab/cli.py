@@ -1,11 +1,11 @@
 """The `scalelab` command. Each command imports its work when it is called, so that `--help` and `list` are quick."""
 
 import gc
-import io
 import math
 import os
 import signal
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 import click
 from click import IntRange, argument, option
 
-from scalelab.errors import Exit, ScalelabError
+from scalelab.errors import Exit, HarnessFailed, ScalelabError, printable
+from scalelab.output import OutputFailed, guard_streams
 
 INTERRUPTED = 130
 
@@ -33,11 +34,14 @@ class Commands(click.Group):
         except KeyboardInterrupt:
             # click would write to a terminal or a pipe that may have gone.
             return INTERRUPTED
+        except BrokenPipeError as error:
+            # click would take any broken pipe for standard output's, and exit with 1.
+            raise HarnessFailed("a process stopped listening to the harness", str(error)) from None
 
 
 PATH = click.Path(path_type=Path)
 flag = partial(option, is_flag=True)
-file = partial(option, type=PATH, metavar="FILE")
+file = partial(option, type=click.Path(path_type=Path, dir_okay=False), metavar="FILE")
 real = partial(option, type=float)
 names = argument("names", nargs=-1, metavar="[NAME|FILE]...")
 results = option("--results", type=PATH, default="results", metavar="DIR", help="The results folder")
@@ -301,15 +305,31 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    guard_streams()
     try:
-        sys.exit(app(prog_name="scalelab", standalone_mode=False))
+        code = app(prog_name="scalelab", standalone_mode=False)
+        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
-        sys.exit(error.exit_code)
+        code = Exit.BAD_INPUT
     except ScalelabError as error:
         print(f"scalelab: {error}", file=sys.stderr)
-        sys.exit(error.exit)
+        code = error.exit
     except (click.Abort, KeyboardInterrupt):
-        sys.exit(INTERRUPTED)
+        code = INTERRUPTED
+    except OutputFailed as failure:
+        if failure.exit == Exit.NOT_MEASURED:
+            print(f"scalelab: could not write the output: {failure.error.strerror}", file=sys.stderr)
+        code = failure.exit
+    except Exception as error:
+        # Python would exit with 1, which means a refuted claim or a regression.
+        print(printable(f"scalelab: {_unexpected(error)}"), file=sys.stderr)
+        code = Exit.NOT_MEASURED
+    sys.exit(code)
+
+
+def _unexpected(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"a fault in scalelab, at {Path(place.filename).name}:{place.lineno}: {error!r}"

@@ -7,20 +7,29 @@ from pathlib import Path
 
 from scalelab.errors import BadInput
 
+# Set inside a git hook. They would point a command in a scratch copy at the user's own repository.
+REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
 
 def ask(*words: str, folder: Path = Path(), stdin: bytes | None = None, index: Path | None = None) -> bytes | None:
     """What git prints, or None where there is no git, no repository or no answer."""
     if not shutil.which("git"):
         return None
     command = ["git", "--no-optional-locks", "-C", str(folder), *words]
-    env = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    env |= {"GIT_INDEX_FILE": str(index)} if index else {}
     done = subprocess.run(command, input=stdin, env=env, capture_output=True, check=False)
     return None if done.returncode else done.stdout
 
 
+def names(*words: str, folder: Path = Path()) -> list[str]:
+    """The answer to a command with -z."""
+    return [os.fsdecode(name) for name in (ask(*words, folder=folder) or b"").split(b"\0")[:-1]]
+
+
 def line(*words: str, folder: Path = Path()) -> str | None:
     answer = ask(*words, folder=folder)
-    return None if answer is None else answer.decode().rstrip("\n")
+    return None if answer is None else os.fsdecode(answer).rstrip("\n")
 
 
 def head() -> str | None:
@@ -44,14 +53,14 @@ def fetch_advice() -> str:
     return "Check its name, or run: git fetch origin"
 
 
-def blobs(names: list[str], folder: Path = Path()) -> list[bytes | None]:
+def blobs(wanted: list[str], folder: Path = Path()) -> list[bytes | None]:
     """The contents of many `REVISION:PATH` names, in one call."""
-    batch = ask("cat-file", "--batch", folder=folder, stdin="".join(f"{name}\n" for name in names).encode())
+    batch = ask("cat-file", "--batch", folder=folder, stdin="".join(f"{name}\n" for name in wanted).encode())
     if batch is None:
-        return [None] * len(names)
+        return [None] * len(wanted)
     found: list[bytes | None] = []
     at = 0
-    for _ in names:
+    for _ in wanted:
         end = batch.index(b"\n", at)
         size = batch[at:end].rpartition(b" ")[2]
         found.append(batch[end + 1 : end + 1 + int(size)] if size.isdigit() else None)

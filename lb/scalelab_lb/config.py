@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from scalelab_lb.settings import IDLE_PATH, Balancer, BalancerSettings
+from scalelab_lb.settings import IDLE_PATH, MAX_HEADER_BYTES, Balancer, BalancerSettings
 
 ALGORITHMS = {
     "roundrobin": ["balance roundrobin"],
@@ -52,6 +52,10 @@ def _global(balancer: Balancer) -> Iterator[str]:
     yield f"maxconn {balancer.max_connections}"
     yield f"stats socket {_literal(balancer.socket)} mode 600 level admin expose-fd listeners"
     yield "log stdout format raw local0"
+    if not balancer.shop_paths_only:
+        # By default all of a message's headers must fit in 15 KB.
+        yield f"tune.bufsize {MAX_HEADER_BYTES + 2048}"
+        yield "tune.http.maxhdr 1000"
 
 
 def _defaults(balancer: Balancer) -> Iterator[str]:
@@ -81,6 +85,12 @@ def _frontend(balancer: Balancer) -> Iterator[str]:
         refusal = _problem(404, "The shop is under /api/; /openapi.json describes it.")
         yield f"http-request return {refusal} unless {{ path_beg /api/ }} || {{ path /health /openapi.json }}"
     yield "http-after-response set-header x-slot %[var(txn.slot)] if { var(txn.slot) -m found }"
+    yield "http-request del-header x-slot"
+    if not balancer.shop_paths_only:
+        # wrk would wait for the body whose length these replies state.
+        bodiless = "{ var(txn.slot) -m found } { status 204 304 } || { var(txn.slot) -m found } METH_HEAD"
+        yield f"http-after-response del-header transfer-encoding if {bodiless}"
+        yield f"http-after-response set-header content-length 0 if {bodiless}"
     yield "default_backend replicas"
 
 
@@ -105,13 +115,15 @@ def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
         yield "http-response cache-store edge"
     if settings.health_checks:
         yield "option httpchk"
-        yield f"http-check send meth GET uri {_literal(balancer.health_path)} ver HTTP/1.1 hdr host 127.0.0.1"
+        # The header's value is a format string, in which % is special.
+        path, host = _literal(balancer.health_path), (balancer.health_host or "127.0.0.1").replace("%", "%%")
+        yield f"http-check send meth GET uri {path} ver HTTP/1.1 hdr host {_literal(host)}"
         yield "timeout check 1s"
         yield "default-server check inter 500ms fastinter 100ms downinter 200ms fall 2 rise 2"
     for server in balancer.servers:
         name = f"api-{server.number}"
         # The ring places a server's points by its id.
-        words = [f"server {name} 127.0.0.1:{server.port} id {server.number}"]
+        words = [f"server {name} {server.host}:{server.port} id {server.number}"]
         words += [f"weight {settings.ring_points // POINTS_A_WEIGHT}"] if settings.balance == "ring" else []
         words += [f"cookie {name}"] if settings.sticky else []
         words += ["disabled"] if server.spare else []

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 IDLE_PATH = "/.scalelab/idle"
+MAX_HEADER_BYTES = 72_000
 
 
 class BalancerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -30,6 +31,7 @@ class Server(Struct, frozen=True):
     number: int
     port: int
     spare: bool = False
+    host: str = "127.0.0.1"
 
 
 class Balancer(Struct, frozen=True, kw_only=True):
@@ -39,6 +41,7 @@ class Balancer(Struct, frozen=True, kw_only=True):
     servers: list[Server]
     socket: str
     health_path: str
+    health_host: str | None = None
     timeout_ms: int
     max_connections: int
     # A user's own service gets every path. The lab's shop keeps /metrics to itself.

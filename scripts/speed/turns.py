@@ -16,8 +16,7 @@ from scalelab.definition.workload import Load
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
-from scalelab.run.rounds import TRIES
-from scalelab.run.trial import Driver
+from scalelab.run.trial import Driver, with_retries
 from scalelab.stack.code import Code
 from scalelab.stack.stack import Stack, StackOptions
 
@@ -36,13 +35,12 @@ class Entrant:
     driver: Driver
 
     def turn(self, load: Load | None = None, *more: str, flat_out: bool = False) -> Figures:
-        """With `flat_out` the generator is what is measured, so it may set the pace."""
+        """With `flat_out` the generator is what is measured. Where it sets the pace, a rate is a lower bound."""
         arm = replace(self.stack.arm, load=load or self.stack.arm.load, figures=(*FIGURES, *map(Figure, more)))
-        tries = (self.driver.observe(arm, seed=1) for _ in range(TRIES))
-        seen = next((one for one in tries if flat_out or not one.fell_behind), None)
-        if seen is None:
-            raise CannotMeasure(f"The generator keeps falling behind on {arm.load.path}. Quieten the machine.")
-        figures = measure(seen.evidence, arm.figures, {})
+        seen = with_retries(lambda: self.driver.observe(arm, seed=1))
+        if seen.limit and not (flat_out or seen.limit.kind == "capacity"):
+            raise CannotMeasure(f"{arm.load.path}: {seen.limit.reason}.")
+        figures = measure(seen.evidence, arm.figures, {}).values
         if figures["ok_share"] < 0.99:
             raise CannotMeasure(f"Only {figures['ok_share']:.1%} of {arm.load.path} was ok: {self.stack.options.logs}")
         return figures | {"send_lag_p99_ms": seen.send_lag_p99_ms}

@@ -84,7 +84,7 @@ class Service:
         shards = [
             self._redis(f"redis-{n}", url, CACHE_DATABASE) for n, url in enumerate(self._deployment.redis_urls, 1)
         ]
-        products = Products(store, shards, settings, self.metrics)
+        products = Products(store, shards, settings, self.metrics, live=self._deployment.live)
         add_route("/api/products", products, suffix="list")
         add_route("/api/products/{id}", products)
         carts = Carts(RedisCarts(state) if settings.sessions == "redis" else MemoryCarts(), store)

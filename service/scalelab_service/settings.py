@@ -96,6 +96,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
     database_url: str
     redis_urls: list[str]
     dependency_urls: dict[str, str]
+    # In the live lab, replicas with other settings serve beside this one while the settings change.
+    live: bool = False
 
     @classmethod
     def from_environment(cls) -> "Deployment":

@@ -137,7 +137,7 @@ def test_a_service_outside_the_repository_is_refused(repository):
 @pytest.mark.parametrize("pace", [{"users": 8}, {"rate_rps": 200}])
 def test_the_sides_get_equal_turns_that_never_overlap(pace):
     loads = turns.alternate(Load(path="/", duration_s=3, **pace), 0.01, Random(1))
-    first, second = ([stage.level for stage in load.course] for load in loads)
+    first, second = ([stage.level for stage in load.all_stages] for load in loads)
     assert sum(first) == sum(second) > 20 * max(first)
     assert not any(one and other for one, other in zip(first, second, strict=True))
     assert loads[0].measured_s == pytest.approx(3, rel=0.05)

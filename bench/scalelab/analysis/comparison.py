@@ -1,176 +1,96 @@
-"""Compare two runs of an experiment from different days."""
+"""Compare two runs of an experiment from different times."""
 
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import median
 
-from scalelab.analysis.statistics import (
-    ALPHA,
-    Interval,
-    Judgement,
-    as_worsening,
-    difference_interval,
-    judge_change,
-    scaled_difference_interval,
-)
-from scalelab.definition.metrics import metric_of
-from scalelab.errors import Exit
-from scalelab.results.format import Claim, Operand, Trials
-
-# Runs are compared a suite at a time, but an experiment's verdict must not depend on which others ran with it.
-# So each is corrected as one of a suite this large.
-SUITE_SIZE = 25
-# A shared machine's own speed usually differs by less than this factor from one run to another.
-DRIFT = 2
-# A delay-bound latency also holds CPU time and waits for a core. That part drifts too, by up to these amounts.
-MACHINE_MS = (10, 20)
+from scalelab.analysis.drift import drift_of, is_cpu_bound
+from scalelab.analysis.rule import Change, Drift, Samples, change_of, is_worse_downwards
+from scalelab.analysis.statistics import ALPHA
+from scalelab.definition.metrics import figure_of, metric_of
+from scalelab.results.format import Operand, Trials
 
 
 @dataclass(frozen=True)
-class Change:
-    experiment: str
+class Compared:
     arm: str
-    figure: str
-    unit: str
-    old: float
-    new: float
-    change: Interval
-    judgement: Judgement
-    # In tolerances, and above zero where worse.
-    severity: float
-    cpu_bound: bool
-    # The latencies behind it moved by no more than their CPU-bound part may.
-    slight: bool
+    change: Change
     claimed: bool
-    # Its claims ask only that it be bad, to show a failure.
-    shows_failure: bool
+    # The new trials are worse than every old one, by more than the tolerance and the drift.
+    unexplained: bool
 
     @property
-    def suspicion(self) -> bool:
-        """CPU time drifts from day to day, so only a side-by-side run can settle it. A ratio's arms share their day."""
-        return self.slight or (self.cpu_bound and self.unit != "ratio")
+    def moved(self) -> bool:
+        return self.change.judgement in ("regression", "improvement")
 
     @property
     def doubtful(self) -> bool:
-        """Worse by more than the tolerance, but too noisy to be sure of."""
-        return self.judgement == "inconclusive" and self.severity > 1 and not self.shows_failure
-
-    @property
-    def may_be_drift(self) -> bool:
-        return self.slight or (self.suspicion and self.old / DRIFT < self.new < self.old * DRIFT)
+        return self.unexplained and self.change.judgement == "inconclusive"
 
 
 @dataclass(frozen=True)
 class Comparison:
     experiment: str
-    changes: list[Change]
+    figures: list[Compared]
     not_comparable: list[str]
 
     @property
-    def moved(self) -> list[Change]:
-        return [change for change in self.changes if change.judgement in ("regression", "improvement")]
-
-    @property
-    def regressed(self) -> bool:
-        return any(change.judgement == "regression" and not change.suspicion for change in self.changes)
-
-    @property
-    def exit(self) -> Exit:
-        doubt = any(one.doubtful and one.claimed and not (one.cpu_bound or one.slight) for one in self.changes)
-        return Exit.REFUTED if self.regressed else Exit.INCONCLUSIVE if doubt else Exit.PASSED
+    def verdict(self) -> str:
+        if any(one.change.judgement == "regression" for one in self.figures):
+            return "regression"
+        if any(one.doubtful for one in self.figures):
+            return "inconclusive"
+        return "passed" if self.figures else "measured"
 
 
-def compare(old: Trials, new: Trials) -> Comparison:
-    if old.definition != new.definition:
-        return Comparison(new.experiment, [], ["its definition changed"])
+def compare(old: Trials, new: Trials, experiments: int = 1) -> Comparison:
+    """`experiments` is how many are compared at once. They share one error rate."""
     if old.quick or new.quick or old.invalid or new.invalid:
         return Comparison(new.experiment, [], ["one of the runs is quick or invalid"])
-    claimed, others = _figures(new)
-    # An experiment vouches that its claimed figures carry over to another machine, and no more than those.
-    watched = claimed + others if old.testbed == new.testbed else claimed or others
-    alpha = ALPHA / max(1, len(watched)) / SUITE_SIZE
-    changes, not_comparable = [], []
-    for claim in watched:
-        metric = metric_of(claim.subject.figure)
-        arm = f"{claim.subject.arm} over {claim.over.arm}" if claim.over else claim.subject.arm
-        cpu_bound = metric.kind == "cpu" or (metric.kind == "timing" and new.outline.timing == "cpu")
-        before, after = old.claimed(claim), new.claimed(claim)
-        if cpu_bound and old.testbed != new.testbed:
-            not_comparable.append(f"{arm} {claim.subject.figure} is CPU-bound, and the testbeds differ")
-        elif not before or not after:
-            not_comparable += [f"{arm} {claim.subject.figure} was not measured in both"] * (claim in claimed)
-        else:
-            scaled = claim.over or metric.unit in ("ms", "us")
-            change = (scaled_difference_interval if scaled else difference_interval)(before, after, alpha)
-            tolerance = _tolerance(claim, old)
-            worsening = as_worsening(change, _better(claim))
-            changes.append(
-                Change(
-                    experiment=new.experiment,
-                    arm=arm,
-                    figure=claim.subject.figure,
-                    unit="ratio" if claim.over else metric.unit,
-                    old=fmean(before),
-                    new=fmean(after),
-                    change=change,
-                    judgement=judge_change(worsening, tolerance),
-                    severity=worsening.value / tolerance,
-                    cpu_bound=cpu_bound,
-                    slight=metric.unit == "ms" and not cpu_bound and _is_slight(claim, old, new),
-                    claimed=claim in claimed or not claimed,
-                    shows_failure=_shows_failure(claim, new),
-                )
-            )
-    return Comparison(new.experiment, changes, not_comparable)
+    claimed = {operand for claim in new.outline.claims for operand in (claim.subject, claim.over) if operand}
+    operands = [Operand(arm, key) for arm in new.outline.arms for key in new.figures_of(arm)]
+    operands += [Operand(arm, key) for arm in new.outline.arms for key in old.figures_of(arm)]
+    if old.testbed != new.testbed and claimed:
+        # An experiment vouches that its claimed figures carry over to another machine, and no more than those.
+        operands = [operand for operand in operands if operand in claimed]
+    obstacles = {operand: _obstacle(operand, old, new) for operand in operands}
+    comparable = [operand for operand, obstacle in obstacles.items() if obstacle is None]
+    alpha = ALPHA / max(1, len(comparable)) / experiments
+    figures = [_compare(operand, old, new, alpha, operand in claimed or not claimed) for operand in comparable]
+    return Comparison(new.experiment, figures, list(dict.fromkeys(filter(None, obstacles.values()))))
 
 
-def _figures(trials: Trials) -> tuple[list[Claim], list[Claim]]:
-    """The figures and ratios that claims use, and the other figures."""
-    claims = trials.outline.claims
-    claimed = dict.fromkeys(operand for claim in claims for operand in (claim.subject, claim.over) if operand)
-    every = [Operand(arm, key) for arm in trials.outline.arms for key in trials.figures_of(arm)]
-    return (
-        [Claim(text="", subject=operand) for operand in claimed] + [claim for claim in claims if claim.over],
-        [Claim(text="", subject=operand) for operand in every if operand not in claimed],
-    )
+def _obstacle(operand: Operand, old: Trials, new: Trials) -> str | None:
+    """Why this figure cannot be compared, or None. An empty reason is not worth a mention."""
+    arm, metric, phase = operand.arm, metric_of(operand.figure), figure_of(operand.figure).phase
+    same_workload = arm in old.outline.workloads and old.outline.workloads[arm] == new.outline.workloads.get(arm)
+    if old.definition != new.definition and not same_workload:
+        return f"the definition of arm `{arm}` changed"
+    if old.outline.phases.get(phase or "") != new.outline.phases.get(phase or ""):
+        return f"phase `{phase}` changed"
+    if not old.samples(operand) or not new.samples(operand):
+        reasons = (trial.missing.get(operand.figure) for trial in new.trials if trial.arm == arm)
+        return next((f"{operand} is missing: {reason}" for reason in reasons if reason), "")
+    if (old.schema_version < metric.redefined_in) != (new.schema_version < metric.redefined_in):
+        return f"{metric.name} has another meaning since format {metric.redefined_in}"
+    if old.testbed != new.testbed and is_cpu_bound(metric, new.outline.timing):
+        return f"{operand} is CPU-bound, and the testbeds differ"
+    return None
 
 
-def _is_slight(claim: Claim, old: Trials, new: Trials) -> bool:
-    least, most = MACHINE_MS
-    means = (
-        [fmean(run.samples(operand).values()) for run in (old, new)]
-        for operand in (claim.subject, claim.over)
-        if operand
-    )
-    return all(abs(after - before) < min(most, max(least, min(before, after))) for before, after in means)
+def _compare(operand: Operand, old: Trials, new: Trials, alpha: float, claimed: bool) -> Compared:
+    before, after = (Samples(list(run.samples(operand).values()), run.requests_behind(operand)) for run in (old, new))
+    old_trials, new_trials = old.valid(operand.arm), new.valid(operand.arm)
+    drift = drift_of(metric_of(operand.figure), median(before.values), old_trials, new_trials, new.outline.timing)
+    change = change_of(operand.figure, before, after, alpha, paired=False, drift=drift)
+    return Compared(operand.arm, change, claimed, _is_unexplained(change, before, after, drift))
 
 
-def _shows_failure(watched: Claim, trials: Trials) -> bool:
-    own = [claim for claim in trials.outline.claims if claim.subject == watched.subject]
-    if watched.over or not own or any(claim.over for claim in own):
-        return False
-    better = metric_of(watched.subject.figure).better
-    return all(
-        (better == "lower" and claim.at_most is None) or (better == "higher" and claim.at_least is None)
-        for claim in own
-    )
-
-
-def _better(claim: Claim) -> str:
-    if claim.over is None:
-        return metric_of(claim.subject.figure).better
-    return "lower" if claim.at_least is None else "higher" if claim.at_most is None else "neither"
-
-
-def _tolerance(claim: Claim, old: Trials) -> float:
-    """A ratio may move by as much as either of its figures may."""
-    metric = metric_of(claim.subject.figure)
-
-    def own(operand: Operand) -> tuple[float, float]:
-        value = fmean(old.samples(operand).values())
-        return value, max(metric.tolerance * value, metric.floor, 1e-9)
-
-    value, tolerance = own(claim.subject)
-    if claim.over is None:
-        return tolerance
-    divisor, divisor_tolerance = own(claim.over)
-    return max(tolerance, value * divisor_tolerance / divisor) / divisor
+def _is_unexplained(change: Change, old: Samples, new: Samples, drift: Drift) -> bool:
+    metric = metric_of(change.figure)
+    sign, by_machine = (-1, drift.down) if is_worse_downwards(metric, change.interval.value) else (1, drift.up)
+    old_badness, new_badness = ([sign * value for value in side.values] for side in (old, new))
+    # One pause of the machine sets a trial's tail, so a tail must be worse in every trial, and not just in most.
+    typical = min(new_badness) if (metric.quantile or 0) > 0.5 else median(new_badness)
+    # Drift that was not measured explains nothing.
+    explained = by_machine if by_machine < float("inf") else 0
+    return typical - max(old_badness) > change.tolerance + explained

@@ -35,6 +35,9 @@ class Evidence:
     counters: Mapping[str, Counter] = field(default_factory=dict)
     books: Books = field(default_factory=Books)
     faults: Sequence[tuple[float, str]] = ()
+    # Why a family of counters could not be read.
+    missing: Mapping[str, str] = field(default_factory=dict)
+    probe_us: float | None = None
 
     def counters_of(self, family: str) -> dict[str, Counter]:
         return {name.partition(":")[2]: one for name, one in self.counters.items() if name.startswith(f"{family}:")}

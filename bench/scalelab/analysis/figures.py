@@ -4,17 +4,34 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import msgspec
 import numpy as np
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.history import OK, REJECTED, Counter, Integers, Mask, Window, inside
 from scalelab.analysis.shipments import Audit
-from scalelab.definition.metrics import OUTCOMES, PERCENTILES, TIMED, Figure
+from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED, Figure
+from scalelab.errors import WrongReply
 
 # Queries belong to different bursts when there is a pause this long between them.
 PAUSE_S = 0.5
 # The metrics that need the replies' bodies.
 READS_BODIES = ("stale_reads", "staleness_ms", *Audit._fields)
+# What a service says to a session that it does not know.
+LOST_SESSION_STATUSES = (301, 302, 303, 307, 401, 403, 404)
+
+
+class Unknown(Exception):
+    """A counter that a figure needs could not be read."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """By figure: its value, or else why it has none, and the number of requests behind a share or a percentile."""
+
+    values: dict[str, float]
+    missing: dict[str, str]
+    sample_sizes: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -27,8 +44,9 @@ class View:
 
     @cached_property
     def of_kind(self) -> Mask:
-        mix, wanted = self.evidence.load.mix, self.figure.request
-        return np.array([wanted in (None, request.name) for request in mix])[self.evidence.history.kind]
+        load, wanted = self.evidence.load, self.figure.request
+        chosen = [wanted in (None, request.name, name) for request, name in zip(load.mix, load.names, strict=True)]
+        return np.array(chosen)[self.evidence.history.kind]
 
     @cached_property
     def due(self) -> Mask:
@@ -44,21 +62,57 @@ class View:
     def per_request(self, amount: float) -> float | None:
         return _ratio(amount, self.completed.sum())
 
+    def counters(self, family: str) -> dict[str, Counter]:
+        if not (counters := self.evidence.counters_of(family)):
+            raise Unknown(self.evidence.missing.get(family, "it was not counted"))
+        return counters
+
     def counted(self, family: str) -> list[float]:
-        return [counter.within(self.window) for counter in self.evidence.counters_of(family).values()]
+        return [counter.within(self.window) for counter in self.counters(family).values()]
+
+    def cpu_s(self, *roles: str) -> float:
+        """Of the processes with these roles, or of all."""
+        return sum(
+            one.within(self.window) for role, one in self.counters("cpu_s").items() if role in roles or not roles
+        )
+
+    def timed(self, group: str) -> Mask:
+        history = self.evidence.history
+        return self.due & history.ended(group) & ~np.isnan(history.done_s)
 
     def replies_by_replica(self) -> Integers:
         replicas = self.evidence.history.replica[self.due]
         return np.bincount(replicas, minlength=self.evidence.replicas + 1)[1:]
 
 
-def measure(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Window]) -> dict[str, float]:
-    values = {}
+def measure(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Window]) -> Measured:
+    measured = Measured({}, {}, {})
     for figure in figures:
-        window = phases[figure.phase] if figure.phase else (0, evidence.load.measured_s)
-        if (value := MEASURES[figure.metric](View(evidence, figure, window))) is not None:
-            values[figure.key] = float(value)
-    return values
+        view = View(evidence, figure, phases[figure.phase] if figure.phase else (0, evidence.load.measured_s))
+        metric = METRICS[figure.metric]
+        try:
+            value = MEASURES[figure.metric](view)
+        except Unknown as reason:
+            measured.missing[figure.key] = str(reason)
+        except msgspec.DecodeError as error:
+            raise WrongReply(f"{figure.metric} cannot be checked: a body is not as the shop's is", str(error)) from None
+        else:
+            if value is not None:
+                measured.values[figure.key] = float(value)
+            if value is not None and (metric.is_outcome_share or metric.quantile):
+                behind = view.timed(metric.name.partition("_")[0]) if metric.quantile else view.due
+                measured.sample_sizes[figure.key] = int(behind.sum())
+    return measured
+
+
+def cpu_share(evidence: Evidence) -> float:
+    """The most that CPU time can make up of a request's latency: its own, and that of the others that it meets."""
+    view = View(evidence, Figure("stack_cpu_us_per_request"), (0, evidence.load.measured_s))
+    latency_ms = _latency_ms("answered", 0.5, view)
+    if not evidence.counters_of("cpu_s") or not latency_ms:
+        return 1
+    own_ms = view.per_request(view.cpu_s() * 1000) or 0
+    return min(1, own_ms / latency_ms + view.per_second(view.cpu_s()))
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -70,8 +124,7 @@ def _share(group: str, view: View) -> float | None:
 
 
 def _latency_ms(group: str, quantile: float, view: View) -> float | None:
-    history = view.evidence.history
-    latencies_ms = history.latency_ms(view.due & history.ended(group) & ~np.isnan(history.done_s))
+    latencies_ms = view.evidence.history.latency_ms(view.timed(group))
     return float(np.quantile(latencies_ms, quantile, method="inverted_cdf")) if len(latencies_ms) else None
 
 
@@ -98,7 +151,7 @@ def _moved_keys_share(view: View) -> float | None:
 def _lost_sessions_share(view: View) -> float | None:
     history = view.evidence.history
     used = view.due & (history.session >= 0)
-    lost = used & (history.status == 404)
+    lost = used & np.isin(history.status, LOST_SESSION_STATUSES) & ~history.ended("answered")
     return _ratio(len(np.unique(history.session[lost])), len(np.unique(history.session[used])))
 
 
@@ -120,7 +173,7 @@ def _peak_per_s(counter: Counter, window: Window) -> float:
 
 def _faulted_calls_per_request(view: View) -> float | None:
     targets = {word for _, fault in view.evidence.faults for word in fault.split()}
-    calls = [one for name, one in view.evidence.counters_of("calls").items() if targets & {name, "catalog"}]
+    calls = [one for name, one in view.counters("calls").items() if targets & {name, "catalog"}]
     return _ratio(sum(counter.within(view.window) for counter in calls), view.due.sum()) if calls else None
 
 
@@ -149,7 +202,19 @@ def _stale(summarise: Callable[[list[float]], float], view: View) -> float | Non
 
 
 def _audited(count: str, view: View) -> float | None:
-    return getattr(view.evidence.audit, count) if view.evidence.books.shipped_orders else None
+    books, value = view.evidence.books, getattr(view.evidence.audit, count)
+    # With nothing shipped, a violation can still be found, but its absence shows nothing.
+    return value if value or books.shipped_orders else None
+
+
+def _cpu_us(roles: tuple[str, ...], view: View) -> float | None:
+    return view.per_request(view.cpu_s(*roles) * 1e6)
+
+
+def _memory_mb(view: View) -> float:
+    """The peak so far. The first reading after the window is the first to cover all of it."""
+    peak = view.counters("peak_memory_bytes")["system"]
+    return peak.total[min(int(np.searchsorted(peak.at_s, view.window[1])), len(peak.total) - 1)] / 1e6
 
 
 MEASURES: dict[str, Callable[[View], float | None]] = {
@@ -158,11 +223,10 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
     **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},
     "recovery_s": _recovery_s,
-    "cpu_us_per_request": lambda view: view.per_request(sum(view.counted("cpu_s")) * 1e6) or None,
-    "stack_cpu_us_per_request": lambda view: (
-        view.per_request(sum(view.counted("cpu_s") + view.counted("other_cpu_s")) * 1e6) or None
-    ),
-    "memory_mb": lambda view: view.evidence.counters["peak_memory_bytes"].at(view.window[1]).item() / 1e6,
+    "cpu_us_per_request": partial(_cpu_us, ("replica", "store")),
+    "service_cpu_us_per_request": partial(_cpu_us, ("replica",)),
+    "stack_cpu_us_per_request": partial(_cpu_us, ()),
+    "memory_mb": _memory_mb,
     "replica_share": _replica_share,
     "replica_share_spread": lambda view: _ratio(
         int(np.ptp(view.replies_by_replica())), view.replies_by_replica().sum()
@@ -170,8 +234,8 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     "moved_keys_share": _moved_keys_share,
     "lost_sessions_share": _lost_sessions_share,
     "db_queries_per_request": lambda view: view.per_request(sum(view.counted("queries"))),
-    "db_queries_per_burst": lambda view: _per_burst(view.evidence.counters["queries:postgres"], view.window),
-    "db_queries_peak_per_s": lambda view: _peak_per_s(view.evidence.counters["queries:postgres"], view.window),
+    "db_queries_per_burst": lambda view: _per_burst(view.counters("queries")["postgres"], view.window),
+    "db_queries_peak_per_s": lambda view: _peak_per_s(view.counters("queries")["postgres"], view.window),
     "shard_reads_per_request": lambda view: view.per_request(sum(view.counted("reads"))),
     "hottest_shard_share": lambda view: _ratio(max(view.counted("reads"), default=0), sum(view.counted("reads"))),
     "hottest_shard_reads_per_request": lambda view: view.per_request(max(view.counted("reads"), default=0)),
@@ -179,7 +243,7 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     "faulted_calls_per_request": _faulted_calls_per_request,
     "catalog_calls_left": lambda view: view.evidence.books.catalog_calls_open,
     "partner_calls_per_s": lambda view: view.per_second(sum(view.counted("shipments"))),
-    "partner_calls_peak_per_s": lambda view: _peak_per_s(view.evidence.counters["shipments:partner"], view.window),
+    "partner_calls_peak_per_s": lambda view: _peak_per_s(view.counters("shipments")["partner"], view.window),
     "uncounted_replies": lambda view: abs(
         view.evidence.books.requests_counted - (view.evidence.history.replica > 0).sum()
     ),

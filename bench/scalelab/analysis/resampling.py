@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from random import Random
 from statistics import median
 
-from scalelab.analysis.sequential import LOOKS, Round, alpha_for, overall, rule
-from scalelab.analysis.statistics import Judgement
-from scalelab.definition.metrics import metric_of
+from scalelab.analysis.rule import Judgement
+from scalelab.analysis.sequential import LOOKS, Round, Tolerances, alpha_for, changes_in, overall
+from scalelab.definition.metrics import figure_of
 
 CPU_TIMES = ("cpu_us_per_request", "call_us")
 
@@ -16,7 +16,7 @@ CPU_TIMES = ("cpu_us_per_request", "call_us")
 @dataclass(frozen=True)
 class Recorded:
     rounds: Sequence[Round]
-    tolerances: Mapping[str, float]
+    tolerances: Tolerances
     round_s: float
 
 
@@ -41,16 +41,19 @@ def _one_run(suite: Sequence[Recorded], budget_s: float, random: Random, slowdow
         index = undecided.pop(0)
         drawn[index].append(_draw(suite[index].rounds, random, slowed[index]))
         spent_s += suite[index].round_s
-        if len(drawn[index]) not in LOOKS or overall(rule(drawn[index], tolerances[index], alpha)) == "inconclusive":
+        may_look = len(drawn[index]) in LOOKS
+        if not may_look or overall(changes_in(drawn[index], tolerances[index], alpha)) == "inconclusive":
             undecided.append(index)
-    return overall(ruling for n, rounds in enumerate(drawn) for ruling in rule(rounds, tolerances[n], alpha)), spent_s
+    changes = (change for n, rounds in enumerate(drawn) for change in changes_in(rounds, tolerances[n], alpha))
+    return overall(changes), spent_s
 
 
 def _draw(rounds: Sequence[Round], random: Random, factors: Mapping[str, float]) -> Round:
     """The sides ran the same code, so either may stand as the base."""
-    base, head = random.sample(random.choice(rounds), 2)
-    return Round(base, {key: value * factors.get(key, 1) for key, value in head.items()})
+    drawn = random.choice(rounds)
+    base, head = random.sample([drawn.base, drawn.head], 2)
+    return Round(base, {key: value * factors.get(key, 1) for key, value in head.items()}, drawn.requests)
 
 
 def _is_cpu(figure: str) -> bool:
-    return metric_of(figure).name in CPU_TIMES
+    return figure_of(figure).metric in CPU_TIMES and not figure_of(figure).phase

@@ -1,13 +1,12 @@
-"""Intervals from the spread between trials, and the one rule that judges every comparison."""
+"""Intervals from the spread between trials, and from the number of requests."""
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 ALPHA = 0.05
-Judgement = Literal["regression", "improvement", "pass", "inconclusive"]
 
 
 class Interval(NamedTuple):
@@ -17,10 +16,25 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def flipped(self) -> "Interval":
+        return Interval(-self.value, -self.high, -self.low)
+
+    def covering(self, other: "Interval") -> "Interval":
+        return Interval(self.value, min(self.low, other.low), max(self.high, other.high))
+
 
 def significant(value: float, digits: int = 3) -> float:
     rounded = float(f"{value:.{digits}g}")
     return int(rounded) if rounded.is_integer() else rounded
+
+
+def digits_for(value: float, *bounds: float) -> int:
+    """Three, or as many as it takes to tell a value from each bound that it is not equal to."""
+
+    def sides(number: float) -> list[int]:
+        return [(number > bound) - (number < bound) for bound in bounds]
+
+    return next((digits for digits in range(3, 12) if sides(significant(value, digits)) == sides(value)), 12)
 
 
 def _mean_and_variance(samples: Sequence[float]) -> tuple[float, float]:
@@ -57,24 +71,21 @@ def difference_interval(old: Sequence[float], new: Sequence[float], alpha: float
     return _around(new_mean - old_mean, squares / freedom * (1 / len(old) + 1 / len(new)), freedom, alpha)
 
 
-def scaled_difference_interval(old: Sequence[float], new: Sequence[float], alpha: float = ALPHA) -> Interval:
-    """The same for figures whose noise grows with their size, such as latencies."""
-    if min(*old, *new) <= 0:
-        return difference_interval(old, new, alpha)
-    logs = difference_interval([math.log(x) for x in old], [math.log(x) for x in new], alpha)
-    return Interval(*(math.fsum(old) / len(old) * math.expm1(min(end, 50)) for end in logs))
+def share_interval(share: float, requests: int) -> Interval:
+    """Clopper and Pearson's. It takes requests as independent, so it is only the least that the true one can be."""
+    hits, misses = share * requests, (1 - share) * requests
+    low = float(betaincinv(hits, misses + 1, ALPHA / 2)) if hits > 0 else 0
+    high = float(betaincinv(hits + 1, misses, 1 - ALPHA / 2)) if misses > 0 else 1
+    return Interval(share, low, high)
 
 
-def judge_change(worsening: Interval, tolerance: float) -> Judgement:
-    """`worsening` is above zero where the new side is worse, and already allows for the number of comparisons."""
-    if worsening.low > 0 and worsening.value >= tolerance / 2:
-        return "regression"
-    if worsening.high < 0 and worsening.value <= -tolerance / 2:
-        return "improvement"
-    return "pass" if worsening.high <= tolerance else "inconclusive"
+def share_difference_interval(old: float, old_requests: int, new: float, new_requests: int) -> Interval:
+    """Newcombe's, for new less old."""
+    before, after = share_interval(old, old_requests), share_interval(new, new_requests)
+    down, up = math.hypot(new - after.low, before.high - old), math.hypot(after.high - new, old - before.low)
+    return Interval(new - old, new - old - down, new - old + up)
 
 
-def as_worsening(change: Interval, better: str) -> Interval:
-    """Where neither direction is better, any change is for the worse."""
-    flip = better == "higher" or (better == "neither" and change.value < 0)
-    return Interval(-change.value, -change.high, -change.low) if flip else change
+def requests_to_show(rare_share: float) -> int:
+    """The fewest requests, with no case among them, that show a kind of case to be rarer than this."""
+    return math.ceil(math.log(ALPHA / 2) / math.log1p(-rare_share))

@@ -2,23 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
-from scalelab.analysis.statistics import Interval, mean_interval, scale_interval, significant
+from scalelab.analysis.statistics import (
+    Interval,
+    digits_for,
+    mean_interval,
+    requests_to_show,
+    scale_interval,
+    share_interval,
+    significant,
+)
 from scalelab.definition.metrics import metric_of
-from scalelab.errors import Exit, worst
-from scalelab.results.format import SCHEMA_VERSION, Claim, Estimate, Judged, Operand, Summary, Trials, Verdict
-
-EXITS = {"refuted": Exit.REFUTED, "inconclusive": Exit.INCONCLUSIVE}
+from scalelab.errors import worst
+from scalelab.results.format import Claim, Estimate, Judged, Operand, Summary, Trials, Verdict
 
 
 def summarise(trials: Trials) -> Summary:
     arms: dict[str, dict[str, Estimate]] = {arm: {} for arm in trials.outline.arms}
     for arm, figures in arms.items():
         for key in trials.figures_of(arm):
-            if samples := list(trials.samples(Operand(arm, key)).values()):
-                figures[key] = Estimate(**_rounded(_interval(samples, metric_of(key).unit)))
+            operand, metric = Operand(arm, key), metric_of(key)
+            if samples := list(trials.samples(operand).values()):
+                requests = trials.requests_behind(operand) if metric.is_outcome_share else 0
+                figures[key] = Estimate(**_rounded(_interval(samples, metric.unit, requests), metric.unit))
     return Summary(
-        schema_version=SCHEMA_VERSION,
+        schema_version=trials.schema_version,
         experiment=trials.experiment,
         claims=[judge(claim, trials) for claim in trials.outline.claims],
         arms=arms,
@@ -28,44 +37,97 @@ def summarise(trials: Trials) -> Summary:
     )
 
 
-def exit_code(trials: Trials, summary: Summary) -> Exit:
-    codes = [EXITS.get(claim.verdict, Exit.PASSED) for claim in summary.claims]
-    return worst([*codes, Exit.NOT_MEASURED if trials.invalid else Exit.PASSED])
+def verdict_of(trials: Trials, summary: Summary) -> str:
+    """Of a run by itself. With no claim judged, it was only measured."""
+    verdicts = ["passed" if claim.verdict == "holds" else claim.verdict for claim in summary.claims]
+    return worst([*verdicts, "invalid" if trials.invalid or unanswered_arms(trials) else "measured"])
+
+
+def unanswered_arms(trials: Trials) -> list[str]:
+    """The arms with a trial in which no request was answered, though no claim expects them to fail."""
+    return [
+        arm
+        for arm in trials.outline.arms
+        if not expects_failure(arm, trials.outline.claims)
+        and any(trial.counts and not trial.counts["ok"] + trial.counts["degraded"] for trial in trials.valid(arm))
+    ]
+
+
+def expects_failure(arm: str, claims: Sequence[Claim]) -> bool:
+    for claim in claims:
+        metric = metric_of(claim.subject.figure)
+        if claim.subject.arm != arm or not (metric.is_outcome_share or metric.name == "goodput_rps"):
+            continue
+        if metric.better == "higher" and not claim.at_least and claim.at_most is not None:
+            if claim.at_most < 1 or metric.unit != "share":
+                return True
+        elif metric.better == "lower" and claim.at_least and metric.name != "degraded_share":
+            return True
+    return False
 
 
 def judge(claim: Claim, trials: Trials) -> Judged:
-    samples = trials.claimed(claim)
-    skipped = trials.quick and claim.timing
-    theory = claim.theory and significant(claim.theory)
+    metric, samples = metric_of(claim.subject.figure), trials.claimed(claim)
+    unit = "ratio" if claim.over else metric.unit
+    low = -math.inf if claim.at_least is None else claim.at_least
+    high = math.inf if claim.at_most is None else claim.at_most
+    skipped, theory = trials.quick and claim.timing, claim.theory and significant(claim.theory)
+    counts_requests = metric.is_outcome_share and not claim.over and not claim.descriptive
+    requests = trials.requests_behind(claim.subject)
+    # No sample can show that a share is exactly all or none, so such a claim is about the requests that were made.
+    is_invariant = claim.every_trial or (counts_requests and bool(requests) and (low == 1 or high == 0))
+    if metric.invariant and not claim.over and (claim.every_trial or high == 0):
+        in_invalid = (trial for trial in trials.trials if trial.invalid and trial.arm == claim.subject.arm)
+        if broken := [value for trial in in_invalid if (value := trial.figures.get(claim.subject.figure, 0)) > high]:
+            samples, is_invariant = samples + broken, True
     if not samples:
         return Judged(claim=claim.text, theory=theory, verdict="not judged" if skipped else "inconclusive")
 
-    low = -math.inf if claim.at_least is None else claim.at_least
-    high = math.inf if claim.at_most is None else claim.at_most
-    verdict: Verdict
-    if claim.every_trial or trials.quick:
+    if is_invariant or trials.quick:
         furthest = max(samples, key=lambda sample: max(low - sample, sample - high))
-        shown = {"value": significant(furthest)}
-        verdict = "holds" if low <= furthest <= high else "refuted"
+        interval = Interval(furthest, furthest, furthest)
+        shown = {"value": _rounded(interval, unit, low, high)["value"]}
     else:
-        interval = _interval(samples, "ratio" if claim.over else metric_of(claim.subject.figure).unit)
-        shown = _rounded(interval)
-        if low <= interval.low and interval.high <= high:
-            verdict = "holds"
-        else:
-            verdict = "refuted" if interval.high < low or interval.low > high else "inconclusive"
+        interval = _interval(samples, unit, requests if counts_requests else 0)
+        shown = _rounded(interval, unit, low, high)
+    verdict: Verdict = "refuted" if interval.high < low or interval.low > high else "inconclusive"
+    if low <= interval.low and interval.high <= high:
+        verdict = "holds"
+
+    needed = _requests_needed(claim, trials) if verdict != "refuted" else None
     # A round that is invalid, or lacks the figure, might have been the one to refute it.
-    if verdict == "holds" and (trials.invalid or len(samples) < len({trial.round for trial in trials.trials})):
+    incomplete = trials.invalid or len(samples) < len({trial.round for trial in trials.trials})
+    if needed:
+        verdict = "not judged" if trials.quick else "inconclusive"
+    elif verdict == "holds" and (incomplete or claim.subject.arm in unanswered_arms(trials)):
         verdict = "inconclusive"
-    return Judged(claim=claim.text, **shown, theory=theory, verdict="not judged" if skipped else verdict)
+    verdict = "not judged" if skipped else verdict
+    return Judged(claim=claim.text, **shown, theory=theory, verdict=verdict, requests_needed=needed)
 
 
-def _interval(samples: Sequence[float], unit: str) -> Interval:
+def _requests_needed(claim: Claim, trials: Trials) -> int | None:
+    """The fewest with which it could hold, if a figure in it rests on fewer."""
+    metric = metric_of(claim.subject.figure)
+    if metric.is_outcome_share and not claim.over and not claim.descriptive:
+        rarest = min(1 - (claim.at_least or 0), 1 if claim.at_most is None else claim.at_most)
+    else:
+        rarest = 1 - (metric.quantile or 1)
+    needed = requests_to_show(rarest) if 0 < rarest < 1 else 0
+    made = min(trials.requests_behind(operand) for operand in (claim.subject, claim.over) if operand)
+    return needed if 0 < made < needed else None
+
+
+def _interval(samples: Sequence[float], unit: str, requests: int) -> Interval:
+    """`requests` is the number behind a share. Trials that agree do not make it surer than that number does."""
     interval = (scale_interval if unit in ("ms", "us", "ratio") else mean_interval)(samples)
     if len(samples) == 1:
         return interval
+    if requests:
+        interval = interval.covering(share_interval(fmean(samples), requests))
     return Interval(interval.value, max(0, interval.low), min(1 if unit == "share" else math.inf, interval.high))
 
 
-def _rounded(interval: Interval) -> dict[str, float]:
-    return {name: significant(end) for name, end in interval._asdict().items() if math.isfinite(end)}
+def _rounded(interval: Interval, unit: str, *bounds: float) -> dict[str, float]:
+    limits = (*bounds, 1) if unit == "share" else bounds
+    ends = interval._asdict().items()
+    return {name: significant(end, digits_for(end, *limits)) for name, end in ends if math.isfinite(end)}

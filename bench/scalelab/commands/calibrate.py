@@ -9,11 +9,13 @@ from statistics import fmean, median
 
 import msgspec
 
+from scalelab import git
 from scalelab.analysis.resampling import Recorded, replay
 from scalelab.analysis.statistics import significant
 from scalelab.errors import BadInput, CannotMeasure
-from scalelab.gate import drills, revisions, suite
-from scalelab.gate.runner import Match, Referee
+from scalelab.gate import drills, revisions
+from scalelab.gate.runner import BenchmarkState, GateRunner
+from scalelab.gate.suite import Suite
 from scalelab.hosts.workspace import Workspace
 from scalelab.report.calibration import HEADINGS, rows_of
 from scalelab.report.console import console, table
@@ -76,16 +78,17 @@ def _record(names: list[str], root: Path, workspace: Workspace, logs: Path, budg
     """Rounds of the working tree against itself."""
     until, scratch = time.monotonic() + budget_s, workspace.new_folder()
     base, head = (
-        revisions.prepare(side, revisions.copy_working_tree(scratch / side), workspace, logs)
+        revisions.prepare(side, revisions.copy_working_tree(root, scratch / side), workspace, logs)
         for side in ("base", "head")
     )
-    matches = [Match(one) for one in suite.choose(names, base, head, revisions.here(root), None)]
-    Referee(workspace, logs, Progress(), decides=False).run(matches, until)
-    for match in matches:
-        if match.forfeit or len(match.rounds) < MIN_ROUNDS:
-            cause = match.forfeit[1] if match.forfeit else f"under {MIN_ROUNDS} rounds fit in the time. Raise --budget"
-            raise CannotMeasure(f"{match.benchmark.name}: {cause}")
-    return {one.benchmark.name: Recorded(one.rounds, one.benchmark.tolerances, one.round_s) for one in matches}
+    suite = Suite(revisions.Checkout(root, git.resolve("HEAD")), base, head, revisions.here(root))
+    states = [BenchmarkState(benchmark) for benchmark in suite.choose(names)]
+    GateRunner(workspace, logs, Progress(), until, decides=False).run(states)
+    for state in states:
+        if state.outcome or len(state.rounds) < MIN_ROUNDS:
+            too_few = f"under {MIN_ROUNDS} rounds fit in the time. Raise --budget"
+            raise CannotMeasure(f"{state.benchmark.name}: {state.outcome.reason if state.outcome else too_few}")
+    return {one.benchmark.name: Recorded(one.rounds, one.benchmark.tolerances, one.round_s) for one in states}
 
 
 def _drill(notebook: Notebook, practice: drills.ScratchRepository, unfinished: Path) -> None:

@@ -1,19 +1,20 @@
 """`scalelab capacity`."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from scalelab.analysis.capacity_search import MOST_RPS, search
-from scalelab.analysis.statistics import significant
+from scalelab.analysis.statistics import digits_for, requests_to_show, significant
 from scalelab.definition.conversion import check_name
-from scalelab.definition.experiment import Arm, Experiment
+from scalelab.definition.experiment import Arm
 from scalelab.definition.locating import BUILT_IN, locate
 from scalelab.definition.metrics import STANDARD, Figure
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
-from scalelab.errors import BadInput, CannotMeasure, Exit
+from scalelab.errors import BadInput, CannotMeasure, Exit, HarnessFailed
 from scalelab.hosts.workspace import Workspace
 from scalelab.report.console import coloured, console, table
 from scalelab.report.progress import Progress
@@ -21,7 +22,7 @@ from scalelab.report.wording import amount
 from scalelab.results.files import encode_indented, write_atomically
 from scalelab.results.format import SCHEMA_VERSION, Capacity, Curve, Step, Trial
 from scalelab.results.runs import new_run_folder
-from scalelab.run.rounds import TRIES, Runner, build
+from scalelab.run.rounds import Runner
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name, versions
 
@@ -53,9 +54,9 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
     tools.fetch(*tools.MEASURING)
     testbed, folder = testbed_name(options.testbed), new_run_folder(options.results, "capacity")
     with Workspace() as workspace:
-        runner = Runner(workspace, testbed, folder, Progress())
-        build(workspace, arms[0], experiments[0].folder, folder)
-        curves = [_curve(runner, experiments[0], arm, options) for arm in arms]
+        progress = Progress()
+        runner = Runner(experiments[0], workspace, folder, progress)
+        curves = [_curve(runner, progress, arm, options) for arm in arms]
     result = Capacity(
         schema_version=SCHEMA_VERSION,
         experiment=experiments[0].name,
@@ -66,15 +67,16 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
         curves=curves,
         tools=versions(),
     )
-    # As with `run`, a result with changed settings replaces no reviewed file.
-    saved = (folder if changes else options.results) / testbed / "capacity" / f"{result.experiment}.json"
+    # As with `run`, a result with changed settings, or one that found nothing, replaces no reviewed file.
+    found = all(curve.capacity_rps for curve in curves)
+    saved = (options.results if found and not changes else folder) / testbed / "capacity" / f"{result.experiment}.json"
     write_atomically(saved, encode_indented(result))
     _print(result)
     print(f"Saved: {saved}")
-    return Exit.PASSED if all(curve.capacity_rps for curve in curves) else Exit.REFUTED
+    return Exit.PASSED if found else Exit.NOT_MEASURED
 
 
-def _curve(runner: Runner, experiment: Experiment, arm: Arm, options: CapacityOptions) -> Curve:
+def _curve(runner: Runner, progress: Progress, arm: Arm, options: CapacityOptions) -> Curve:
     steps: list[Step] = []
     generator_limits: list[float] = []
     replicas = arm.settings.stack.replicas
@@ -85,29 +87,33 @@ def _curve(runner: Runner, experiment: Experiment, arm: Arm, options: CapacityOp
         load = msgspec.structs.replace(arm.load, **steady, rate_rps=rate_rps, warmup_s=max(0.5, arm.load.warmup_s))
         faults = tuple(fault for fault in arm.faults if fault.at_s is None and fault.action != "add")
         probe = replace(arm, name=f"{replicas}x", load=load, faults=faults, figures=tuple(map(Figure, STANDARD)))
-        with runner.progress.step(f"{replicas} replica(s) at {rate_rps:g} a second"):
-            blank = Trial(arm=arm.name, round=len(steps) + len(generator_limits), seed=1)
-            tries = (runner.trial(experiment, probe, blank) for _ in range(TRIES))
+        tries: list[Trial] = []
+        with progress.step(f"{replicas} replica(s) at {rate_rps:g} a second"):
             try:
-                trial = next((one for one in tries if not one.invalid), None)
+                runner.measure(
+                    probe, Trial(arm=probe.name, round=len(steps) + len(generator_limits), seed=1), tries.append
+                )
             except CannotMeasure as error:
-                if not steps:
+                if not steps or isinstance(error, HarnessFailed):
                     raise
                 # A service that overload brings down has missed the objective.
                 console(stderr=True).print(f"At {rate_rps:g} a second: {error}", soft_wrap=True)
                 steps.append(Step(rate_rps=rate_rps, holds=False, figures={}))
                 return False
-        if trial is None:
+        trial = tries[-1]
+        if trial.invalid:
+            console(stderr=True).print(f"At {rate_rps:g} a second: {trial.invalid}.", soft_wrap=True)
             generator_limits.append(rate_rps)
             return False
         figures = trial.figures
-        met = figures["ok_share"] >= options.ok_share and figures["ok_p99_ms"] <= options.p99_ms
-        steps.append(Step(rate_rps=rate_rps, holds=met, figures={k: significant(v) for k, v in figures.items()}))
+        met = figures["ok_share"] >= options.ok_share and figures.get("ok_p99_ms", math.inf) <= options.p99_ms
+        rounded = {key: significant(one, digits_for(one, 1, options.ok_share)) for key, one in figures.items()}
+        steps.append(Step(rate_rps=rate_rps, holds=met, figures=rounded))
         return met
 
     found_rps = search(holds)
     if not steps:
-        raise CannotMeasure("The generator fell behind at every rate. Quieten the machine.")
+        raise CannotMeasure("The harness was the limit at every rate.")
     lowest_failure = min([MOST_RPS + 1, *(step.rate_rps for step in steps if not step.holds)])
     return Curve(
         replicas=replicas,
@@ -143,5 +149,8 @@ def _print(result: Capacity) -> None:
             f"{'at least ' * curve.lower_bound}{amount(curve.capacity_rps, '/s')}" if curve.capacity_rps else "no rate"
         )
         theory = f" Theory says {amount(curve.theory_rps, '/s')}." if curve.theory_rps else ""
-        limit = " The generator could not go higher." * curve.lower_bound
+        limit = " The harness could not go higher." if curve.lower_bound else ""
         out.print("", rows, "", f"{curve.replicas} replica(s): {found} holds {objective}.{theory}{limit}", sep="\n")
+        made, needed = curve.capacity_rps * result.step_s, requests_to_show(max(1 - result.ok_share, 1e-6))
+        if 0 < made < needed:
+            out.print(f"That step made {made:,.0f} requests. To show that share of all requests takes {needed:,}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scalelab import git
 from scalelab.analysis.comparison import Comparison, compare
-from scalelab.errors import Exit, worst
+from scalelab.errors import Exit, exit_for, worst
 from scalelab.report.changes import findings_of
 from scalelab.report.findings import Finding
 from scalelab.results.files import write_atomically
@@ -18,7 +18,9 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
     for (testbed, name), result in news.items():
         # A testbed with no results of its own is held against the reference.
         earlier = olds.get((testbed, name)) or next((one for (_, other), one in olds.items() if other == name), None)
-        comparisons.append(compare(earlier.trials, result.trials) if earlier else Comparison(name, [], ["it is new"]))
+        comparisons.append(
+            compare(earlier.trials, result.trials, len(news)) if earlier else Comparison(name, [], ["it is new"])
+        )
     gone = {name for _, name in olds} - {name for _, name in news}
     comparisons += [Comparison(name, [], ["only the old side has it"]) for name in sorted(gone)]
     refuted = [
@@ -32,9 +34,9 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
     findings.print(form)
     if junit:
         write_atomically(junit, findings.junit())
-    compared = any(comparison.changes for comparison in comparisons)
-    own = [Exit.REFUTED if refuted else Exit.PASSED, Exit.PASSED if compared else Exit.NOT_MEASURED]
-    return worst([*own, *(comparison.exit for comparison in comparisons)])
+    compared = any(comparison.figures for comparison in comparisons)
+    verdicts = [finding.verdict for finding in refuted] + [comparison.verdict for comparison in comparisons]
+    return exit_for(worst([*verdicts, "passed" if compared else "invalid"]))
 
 
 def _results(where: str, results: Path) -> dict[tuple[str, str], Result]:

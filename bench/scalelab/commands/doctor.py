@@ -1,5 +1,6 @@
 """`scalelab doctor`: it looks, and changes nothing."""
 
+import os
 import platform
 import resource
 import shutil
@@ -40,6 +41,11 @@ def _noise() -> Iterator[Check]:
     yield "cores", str(cores), "With 2 or more, the service gets a core to itself." if cores < 2 else None
     if not linux.PRESENT:
         yield "system", platform.system(), f"Use Linux for the gate: here {linux.LOSSES}."
+    elif clock := linux.TaskClock.open(os.getpid()):
+        clock.close()
+        yield "CPU time counter", "allowed", None
+    else:
+        yield "CPU time counter", "not allowed", f"To count short-lived processes exactly: {linux.ALLOW_TASK_CLOCK}"
     psutil.cpu_times_percent()
     time.sleep(0.5)
     times = psutil.cpu_times_percent()

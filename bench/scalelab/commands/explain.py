@@ -7,7 +7,7 @@ from importlib import resources
 from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE, OWN_FOLDER, every_experiment, locate
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.workload import Load
-from scalelab.errors import BadInput
+from scalelab.errors import BadInput, printable
 
 
 def list_experiments() -> None:
@@ -18,7 +18,7 @@ def list_experiments() -> None:
             title = read_experiment(path).title
         except BadInput as error:
             title = f"(cannot be run) {error}"
-        print(f"{name:{width}}  {title}")
+        print(printable(f"{name:{width}}  {title}"))
 
 
 def show(name: str) -> None:
@@ -29,8 +29,9 @@ def show(name: str) -> None:
         print(f"\n{textwrap.fill(experiment.question, 100)}")
     for arm in experiment.arms:
         print(f"\nArm {arm.name}")
-        print("  settings:", ", ".join(f"{k}={v}" for k, v in arm.described().items() if k != "faults") or "bare")
-        print("  load:    ", _load_in_words(arm.load))
+        settings = ", ".join(f"{key}={value}" for key, value in arm.described().items() if key != "faults")
+        print("  settings:", printable(settings) or "bare")
+        print("  load:    ", printable(_load_in_words(arm.load)))
         for fault in arm.faults:
             print("  fault:   ", fault, "from the start" if fault.at_s is None else f"at {fault.at_s:g} s")
     if experiment.phases:
@@ -55,5 +56,5 @@ def write_starter(name: str) -> None:
 
 def _load_in_words(load: Load) -> str:
     unit = "a second" if load.open_loop else "users"
-    stages = (f"{'a ramp to ' * one.ramp}{one.level:g} {unit} for {one.duration_s:g} s" for one in load.course)
+    stages = (f"{'a ramp to ' * one.ramp}{one.level:g} {unit} for {one.duration_s:g} s" for one in load.all_stages)
     return f"{', '.join(f'{one.method} {one.path}' for one in load.mix)}; {', then '.join(stages)}"

@@ -6,24 +6,28 @@ from pathlib import Path
 
 import msgspec
 
+from scalelab.analysis.rule import Change
+from scalelab.analysis.statistics import requests_to_show
 from scalelab.definition.conversion import check_name
-from scalelab.errors import Exit, worst
-from scalelab.gate import revisions, suite
+from scalelab.errors import VERDICTS, CannotMeasure, Exit, exit_for, worst
+from scalelab.gate import revisions
 from scalelab.gate.accepted import Acceptance, newly_accepted
-from scalelab.gate.runner import Match, Referee
+from scalelab.gate.runner import OUT_OF_TIME, BenchmarkState, GateRunner, time_limit
+from scalelab.gate.suite import Suite
 from scalelab.hosts.workspace import Workspace
+from scalelab.report.changes import finding_of
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.page import gate_page
 from scalelab.report.progress import Progress, minutes
-from scalelab.report.rulings import finding_of
+from scalelab.report.wording import failure_in_words
 from scalelab.results.files import write_atomically
 from scalelab.results.runs import new_run_folder
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
 
-EXITS = {"regression": Exit.REFUTED, "invalid": Exit.NOT_MEASURED, "inconclusive": Exit.INCONCLUSIVE}
-RANKS = ("regression", "invalid", "inconclusive", "improvement", "pass")
 ACCEPTED = "accepted.toml"
+# For ending the servers and writing the verdict.
+CLOSING_S = 2.5
 
 
 @dataclass(frozen=True)
@@ -38,55 +42,71 @@ class GateOptions:
 
 def gate(revision: str, names: list[str], options: GateOptions) -> Exit:
     began_at = time.monotonic()
+    until = began_at + options.budget_s - CLOSING_S
     root, commit = revisions.repository_root(), revisions.merge_base(revision)
-    here = revisions.here(root)
     tools.fetch(*tools.MEASURING)
-    folder = new_run_folder(options.results, "gate")
-    with Workspace() as workspace:
+    testbed, folder = testbed_name(), new_run_folder(options.results, "gate")
+    with Workspace() as workspace, time_limit(workspace, until):
         scratch = workspace.new_folder()
-        base = revisions.prepare("base", revisions.copy_commit(commit, scratch / "base"), workspace, folder)
-        head = revisions.prepare("head", revisions.copy_working_tree(scratch / "head"), workspace, folder)
+        copies = (
+            revisions.copy_commit(root, commit, scratch / "base"),
+            revisions.copy_working_tree(root, scratch / "head"),
+        )
+        try:
+            base, head = (revisions.prepare(copy.name, copy, workspace, folder) for copy in copies)
+        except CannotMeasure:
+            if time.monotonic() < until:
+                raise
+            raise CannotMeasure(OUT_OF_TIME) from None
         tolerance = options.tolerance_percent and options.tolerance_percent / 100
-        matches = [Match(benchmark) for benchmark in suite.choose(names, base, head, here, tolerance)]
+        suite = Suite(revisions.Checkout(root, commit), base, head, revisions.here(root), tolerance)
+        states = [BenchmarkState(benchmark) for benchmark in suite.choose(names)]
         accepted_file = (options.results / ACCEPTED).resolve()
         # A file outside the repository has no history, so none of its lines can be shown to be new.
-        inside = accepted_file.is_relative_to(root.resolve())
-        in_base = base.root / accepted_file.relative_to(root.resolve()) if inside else accepted_file
+        in_base = base.root / accepted_file.relative_to(root) if accepted_file.is_relative_to(root) else accepted_file
         acceptances = newly_accepted(in_base, accepted_file)
         for acceptance in acceptances if not names else ():
-            check_name(acceptance.benchmark, [one.benchmark.name for one in matches], "benchmark", str(accepted_file))
-        for match in matches:
-            match.acceptances = [one for one in acceptances if one.benchmark == match.benchmark.name]
-        Referee(workspace, folder, Progress()).run(matches, until=began_at + options.budget_s)
+            check_name(acceptance.benchmark, [one.benchmark.name for one in states], "benchmark", str(accepted_file))
+        for state in states:
+            state.acceptances = [one for one in acceptances if one.benchmark == state.benchmark.name]
+        GateRunner(workspace, folder, Progress(), until).run(states)
 
-    findings = _findings(matches, commit, time.monotonic() - began_at, options.results)
-    rounds = {match.benchmark.name: match.rounds for match in matches}
+    findings = _findings(states, commit, time.monotonic() - began_at)
+    rounds = {state.benchmark.name: state.rounds for state in states}
     write_atomically(folder / "rounds.json", msgspec.json.encode(rounds))
-    findings.print(options.form)
     if options.junit:
         write_atomically(options.junit, findings.junit())
     if options.html:
-        write_atomically(options.html, gate_page(findings, rounds, testbed_name()).encode())
-    return worst(EXITS.get(match.verdict, Exit.PASSED) for match in matches)
+        write_atomically(options.html, gate_page(findings, rounds, testbed).encode())
+    findings.print(options.form)
+    return exit_for(worst(state.verdict for state in states))
 
 
-def _findings(matches: list[Match], commit: str, spent_s: float, results: Path) -> Findings:
+def _findings(states: list[BenchmarkState], commit: str, spent_s: float) -> Findings:
     findings = []
-    for match in matches:
-        name, reasons = match.benchmark.name, _reasons(match.acceptances)
-        if match.forfeit:
-            findings.append(Finding(benchmark=name, figure="replies", verdict=match.forfeit[0], note=match.forfeit[1]))
+    notes = ["Rounds: " + ", ".join(f"{state.benchmark.name} {len(state.rounds)}" for state in states) + "."]
+    for state in states:
+        benchmark = state.benchmark
+        if outcome := state.outcome:
+            findings.append(Finding(benchmark=benchmark.name, figure="replies", verdict=outcome[0], note=outcome[1]))
         else:
-            findings += [finding_of(name, ruling, reasons) for ruling in match.rulings]
-    findings.sort(key=lambda finding: RANKS.index(finding.verdict))
-    verdict = min((match.verdict for match in matches), key=RANKS.index)
-    notes = ["Rounds: " + ", ".join(f"{match.benchmark.name} {len(match.rounds)}" for match in matches) + "."]
-    if verdict == "regression":
-        notes.append(f"If a slowdown is deliberate, add its benchmark, percent and reason to {results / ACCEPTED}.")
-    if verdict == "inconclusive":
+            findings += [finding_of(benchmark.name, change, _note_on(change, state)) for change in state.changes]
+        notes += [f"{benchmark.name}: {note}." for note in benchmark.notes]
+        for side, failures in benchmark.failures.items():
+            listed = "; ".join(failure_in_words(*kind, count) for kind, count in failures.most_common(10))
+            notes += [f"{benchmark.name}: on the {side}, {listed}."] if failures else []
+    findings.sort(key=lambda finding: VERDICTS.index(finding.verdict))
+    verdict = worst(state.verdict for state in states)
+    if any(state.verdict == "regression" and not state.outcome for state in states):
+        notes.append(f"If a slowdown is deliberate, add its benchmark, percent and reason to the results' {ACCEPTED}.")
+    if any(state.verdict == "inconclusive" and not state.outcome for state in states):
         notes.append("The time ran out before the noise did. Give it a larger --budget, or a quieter machine.")
     return Findings(f"Gate against {commit[:12]}: {verdict}, after {minutes(spent_s)}.", findings, notes)
 
 
-def _reasons(acceptances: list[Acceptance]) -> str:
-    return "; ".join(f"{one.percent:g}% accepted: {one.reason}" for one in acceptances)
+def _note_on(change: Change, state: BenchmarkState) -> str:
+    if change.figure == "ok_share" and change.judgement == "inconclusive" and change.tolerance < 1:
+        made, needed = sum(one.requests[1] for one in state.rounds), requests_to_show(change.tolerance)
+        return f"{made:,} requests; a pass needs at least {needed:,}" if made < needed else ""
+    covering: list[Acceptance] = [one for one in state.acceptances if one.covers([change.figure])]
+    return "; ".join(f"{one.percent:g}% accepted: {one.reason}" for one in covering if change.severity >= 0.5)

@@ -2,17 +2,18 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
 
 from scalelab.analysis.comparison import Comparison
-from scalelab.analysis.verdicts import exit_code, summarise
+from scalelab.analysis.verdicts import summarise, unanswered_arms, verdict_of
 from scalelab.definition.experiment import Experiment
 from scalelab.definition.locating import BUILT_IN, every_experiment, locate
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
-from scalelab.errors import BadInput, Exit, worst
+from scalelab.errors import BadInput, Exit, exit_for, worst
 from scalelab.hosts import linux
 from scalelab.hosts.workspace import Workspace
 from scalelab.micro import session as microbenchmarks
@@ -22,7 +23,7 @@ from scalelab.report.console import coloured, console, table
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.progress import Progress
 from scalelab.report.terminal import print_result
-from scalelab.report.wording import VERDICTS, claim_cells
+from scalelab.report.wording import claim_cells
 from scalelab.results.files import write_atomically
 from scalelab.results.format import Summary, Trials
 from scalelab.results.runs import new_run_folder
@@ -54,13 +55,10 @@ class Finished:
     comparison: Comparison | None
 
     @property
-    def exit(self) -> Exit:
-        return worst([exit_code(self.trials, self.summary), self.comparison.exit if self.comparison else Exit.PASSED])
-
-    @property
     def verdict(self) -> str:
-        own = exit_code(self.trials, self.summary)
-        return "regression" if self.exit is Exit.REFUTED and own is not self.exit else VERDICTS[self.exit]
+        return worst(
+            [verdict_of(self.trials, self.summary), self.comparison.verdict if self.comparison else "measured"]
+        )
 
 
 def run(names: list[str], everything: bool, shard: str | None, options: RunOptions) -> Exit:
@@ -99,7 +97,9 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
     tools.fetch(*tools.MEASURING)
     testbed = testbed_name(options.testbed)
     names = [experiment.name for experiment in experiments] + [microbenchmarks.NAME] * micro
-    snapshots = {name: Snapshots(options.results, testbed, name) for name in names}
+    snapshots = {name: Snapshots(options.results, testbed, name, len(names)) for name in names}
+    for snapshot in snapshots.values() if options.reviewable and not options.record else ():
+        snapshot.check_whole()
     folder = new_run_folder(options.results)
     if not linux.PRESENT:
         console(stderr=True).print(f"This is not Linux: {linux.LOSSES}.")
@@ -114,10 +114,15 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
             console().print(*(f"{name}: {url}" for name, url in monitor.addresses.items()), sep="\n")
             metrics_port = monitor.metrics_port
         progress = Progress(sum(map(_duration_s, experiments)) + microbenchmarks.EXPECTED_S * micro)
-        runner = Runner(workspace, testbed, folder / "logs", progress, metrics_port)
         for experiment in experiments:
-            trials = runner.run(experiment, quick=options.quick)
-            finished.append(conclude(trials, snapshots[experiment.name], folder, options))
+            runner, own = (
+                Runner(experiment, workspace, folder / "logs", progress, metrics_port),
+                snapshots[experiment.name],
+            )
+            trials = runner.run(testbed, partial(_is_doubtful, own, options), quick=options.quick)
+            finished.append(
+                conclude(trials, own, folder, options, experiment, runner.error.detail if runner.error else "")
+            )
         if micro:
             trials = microbenchmarks.run(workspace, testbed, folder, progress)
             finished.append(conclude(trials, snapshots[trials.experiment], folder, options))
@@ -127,13 +132,27 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
     return ending
 
 
-def conclude(trials: Trials, snapshots: Snapshots, folder: Path, options: RunOptions) -> Finished:
+def _is_doubtful(snapshots: Snapshots, options: RunOptions, trials: Trials) -> bool:
+    comparison = snapshots.compare(trials) if options.reviewable and not options.record else None
+    return comparison is not None and comparison.verdict == "inconclusive"
+
+
+def conclude(
+    trials: Trials,
+    snapshots: Snapshots,
+    folder: Path,
+    options: RunOptions,
+    experiment: Experiment | None = None,
+    detail: str = "",
+) -> Finished:
     """Save one experiment's result, and show it."""
     summary = summarise(trials)
     saved = snapshots.save(trials, summary, folder, reviewable=options.reviewable, record=options.record)
     # Recording accepts what was measured.
     finished = Finished(trials, summary, None if options.record else saved.comparison)
-    print_result(trials, summary)
+    arms = experiment.arms if experiment else ()
+    lines = {(arm.name, name): one.line for arm in arms for name, one in zip(arm.load.names, arm.load.mix, strict=True)}
+    print_result(trials, summary, lines, detail)
     out = console()
     out.print()
     changes = findings_of([finished.comparison] if finished.comparison else [])
@@ -167,12 +186,13 @@ def close(finished: list[Finished], options: RunOptions) -> Exit:
     if options.junit:
         cases = [finding for one in finished for finding in _cases(one)] + findings_of(comparisons).findings
         write_atomically(options.junit, Findings("", cases).junit())
-    return worst(one.exit for one in finished)
+    return exit_for(worst(one.verdict for one in finished))
 
 
 def _cases(one: Finished) -> list[Finding]:
     name = one.summary.experiment
     invalid = one.trials.invalid[-1].invalid if one.trials.invalid else ""
+    invalid = invalid or "".join(f"arm `{arm}` answered no request. " for arm in unanswered_arms(one.trials))
     return [
         Finding(
             benchmark=name, figure="trials are valid", verdict="invalid" if invalid else "pass", note=invalid or ""

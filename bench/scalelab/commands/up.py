@@ -47,6 +47,7 @@ def up(port: int | None, assignments: list[str]) -> None:
             port=port,
             metrics_port=monitor.metrics_port,
             dependencies=[*arm.dependencies, *SECTIONS, "partner"],
+            live=True,
             replica_slots=MAX_REPLICAS,
             # While settings change, the old replicas and the new ones are both connected.
             database_connections=2 * MAX_DATABASE_CONNECTIONS + 50,

@@ -12,6 +12,7 @@ from scalelab_service.settings import SECTIONS
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+MAX_HEADERS = 64_000
 OWN_HEADERS = ("content-length", "transfer-encoding", "connection", "x-slot")
 
 
@@ -22,8 +23,16 @@ def check_path(path: str, where: str) -> None:
 
 def check_call(call: Call, where: str) -> None:
     check_path(call.path, f"{where}.path")
-    if call.method.upper() in ("HEAD", "CONNECT"):
-        raise BadInput(f"{where}.method: wrk cannot read the reply to {call.method.upper()}.")
+    if call.method.upper() == "CONNECT":
+        raise BadInput(f"{where}.method: CONNECT opens a tunnel, which has no reply to time.")
+    if call.method.upper() == "HEAD" and call.expect_text:
+        raise BadInput(f"{where}.expect_text: the reply to HEAD has no body to look in.")
+    if sum(map(bool, (call.body, call.body_file, call.body_base64))) > 1:
+        raise BadInput(f"{where}: give only one of `body`, `body_file` and `body_base64`.")
+    if len(call.path) + sum(len(f"{name}: {value}".encode()) + 2 for name, value in call.headers.items()) > MAX_HEADERS:
+        raise BadInput(f"{where}.headers: they are over the limit of {MAX_HEADERS:,} bytes.")
+    if len({name.lower() for name in call.headers}) < len(call.headers):
+        raise BadInput(f"{where}.headers: one name is given twice. Join its values with a comma.")
     for name, value in call.headers.items():
         if not HEADER_NAME.fullmatch(name) or CONTROL.search(value):
             raise BadInput(f"{where}.headers: {name!r} is not a header name with a value on one line.")
@@ -34,7 +43,7 @@ def check_call(call: Call, where: str) -> None:
 def check_load(load: Load, where: str) -> None:
     if load.stages and (load.rate_rps, load.users, load.duration_s) != (None, None, None):
         raise BadInput(f"{where}: with `stages`, each stage has its own duration_s, and rate_rps or users.")
-    if {(stage.rate_rps is None, stage.users is None) for stage in load.course} not in (
+    if {(stage.rate_rps is None, stage.users is None) for stage in load.all_stages} not in (
         {(True, False)},
         {(False, True)},
     ):
@@ -88,7 +97,14 @@ def check_figure(figure: Figure, arm: Arm, phases: dict[str, tuple[float, float]
         if not start_s < end_s <= arm.load.measured_s + 1e-9:
             raise BadInput(f"phases.{figure.phase}: give [from_s, to_s] within the load's {arm.load.measured_s:g} s.")
     if figure.request is not None:
-        check_name(figure.request, [request.name for request in arm.load.mix], "request", f"{where}.request")
+        check_name(
+            figure.request, {*arm.load.names, *(one.name for one in arm.load.mix)}, "request", f"{where}.request"
+        )
+        if source != "client" and len(arm.load.mix) > 1:
+            raise BadInput(
+                f"{where}.request: {figure.metric} is counted for the whole mix, and cannot be narrowed to one "
+                "request. Give that request an arm of its own, with `load.requests`."
+            )
     if (figure.replica is None) == (figure.metric == "replica_share"):
         raise BadInput(f"{where}: `replica` and the metric `replica_share` go together.")
     if (figure.replica or 0) > arm.settings.stack.replicas + arm.spare_replicas:

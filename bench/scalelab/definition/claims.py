@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from scalelab.definition.conversion import Record, check_name
 from scalelab.definition.metrics import METRICS, Figure
-from scalelab.errors import BadInput
+from scalelab.errors import BadInput, printable
 from scalelab.results.format import Claim, Operand
 
 MIN_ANSWERED_SHARE = 0.99
@@ -65,6 +65,10 @@ def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Cla
             raise BadInput(f"{where}: this ratio divides `{arm}` by itself. Name the other arm in `over`.")
     elif written.over or written.over_phase:
         raise BadInput(f"{where}: `over` needs `ratio_at_least` or `ratio_at_most`.")
+    if METRICS[written.metric].unit == "share" and not written.is_ratio:
+        for key, value in (("at_least", low), ("at_most", high), ("theory", written.theory)):
+            if value is not None and not 0 <= value <= 1:
+                raise BadInput(f"{where}.{key}: shares run from 0 to 1. For {value:g}%, write {value / 100:g}.")
     if written.within_percent is not None:
         if written.theory is None or low is not None or high is not None:
             raise BadInput(f"{where}: `within_percent` needs `theory`, and takes the place of other bounds.")
@@ -73,9 +77,9 @@ def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Cla
         raise BadInput(f"{where}: no bound. Give at_least, at_most, ratio_at_least, ratio_at_most or within_percent.")
     if (-math.inf if low is None else low) > (math.inf if high is None else high):
         raise BadInput(f"{where}: the lower bound is above the upper one.")
-    bounds = " and ".join(f"at {word} {at:g}" for word, at in (("least", low), ("most", high)) if at is not None)
+    bounds = " and ".join(f"at {word} {at:.12g}" for word, at in (("least", low), ("most", high)) if at is not None)
     return Claim(
-        text=written.claim or f"{subject}{f' over {over}' if over else ''} is {bounds}",
+        text=printable(" ".join(written.claim.split())) or f"{subject}{f' over {over}' if over else ''} is {bounds}",
         subject=subject,
         over=over,
         at_least=low,
@@ -106,8 +110,9 @@ def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[Writt
                 bounded.add((arm, phase, written.request))
                 outcome = "answered" if group in ("answered", "degraded") else "ok"
                 which = f"`{written.request}` requests" if written.request else "requests"
+                when = f" in phase {phase}" if phase else ""
                 yield WrittenClaim(
-                    claim=f"{arm}: at least 99% of {which} are {outcome}{f' in phase {phase}' if phase else ''}",
+                    claim=f"{arm}: at least 99% of the measured {which} were {outcome}{when}",
                     metric=f"{outcome}_share",
                     arm=arm,
                     phase=phase,

@@ -16,6 +16,10 @@ from scalelab.errors import BadInput
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 2_000_000
+MAX_KEY_PARTS = 32
+# tomllib's time and memory grow with the square of a key's parts.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_KEY_PARTS}}}", re.MULTILINE)
 _type_info: Callable[[type], inspect.Type] = functools.cache(inspect.type_info)
 
 
@@ -48,7 +52,10 @@ def read_toml(path: Path, shape: type[T]) -> T:
             raw = file.read(MAX_FILE_BYTES + 1)
         if len(raw) > MAX_FILE_BYTES:
             raise BadInput(f"the file is over {MAX_FILE_BYTES:,} bytes.")
-        return convert(tomllib.loads(raw.decode("utf-8-sig")), shape)
+        text = raw.decode("utf-8-sig")
+        if long_key := _LONG_KEY.search(text):
+            raise BadInput(f"line {text.count(chr(10), 0, long_key.end()) + 1}: a key has over {MAX_KEY_PARTS} parts.")
+        return convert(tomllib.loads(text), shape)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -70,6 +77,8 @@ def _check_keys(written: Any, shape: inspect.Type, where: str) -> None:
     match shape, written:
         case inspect.Metadata(), _:
             _check_keys(written, shape.type, where)
+        case inspect.FloatType(), str() if re.fullmatch(r"[+-]?(nan|inf|infinity|\S+e\+?\d{3,})", written.lower()):
+            raise BadInput(f"{where}: {written} is not a finite number")
         case inspect.UnionType(), _ if not isinstance(written, str) or inspect.NoneType() in shape.types:
             for member in shape.types:
                 _check_keys(written, member, where)

@@ -1,7 +1,6 @@
 """An experiment: as it is written in its file, and as the runner takes it."""
 
 import hashlib
-import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +18,7 @@ from scalelab.results.format import Claim, Outline, Timing
 from scalelab_service.settings import SECTIONS
 
 MAX_ARMS = 12
+MAX_FAULTS = 100
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 Command = Annotated[tuple[Word, ...], Meta(min_length=1)]
 Environment = dict[Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")], Word | int | float | bool]
@@ -42,7 +42,8 @@ class ArmExtras(Record, frozen=True, kw_only=True):
     env: Environment = {}
     args: tuple[Word, ...] = ()
     load: dict[str, Any] = {}
-    faults: tuple[Fault, ...] = ()
+    faults: Annotated[tuple[Fault, ...], Meta(max_length=MAX_FAULTS)] = ()
+    description: Annotated[str, Meta(max_length=500)] = ""
 
 
 class Gate(Record, frozen=True, kw_only=True):
@@ -63,7 +64,7 @@ class ExperimentFile(Record, frozen=True, kw_only=True):
     replica: dict[Annotated[int, Meta(ge=1)], dict[str, Any]] = {}
     load: dict[str, Any] = {}
     phases: Annotated[dict[Name, tuple[Moment, Moment]], Meta(max_length=20)] = {}
-    faults: Annotated[tuple[Fault, ...], Meta(max_length=100)] = ()
+    faults: Annotated[tuple[Fault, ...], Meta(max_length=MAX_FAULTS)] = ()
     arms: Annotated[dict[Name, dict[str, Any]], Meta(max_length=MAX_ARMS)] = {}
     figures: Annotated[tuple[WrittenFigure, ...], Meta(max_length=30)] = ()
     claims: Annotated[tuple[WrittenClaim, ...], Meta(max_length=100)] = ()
@@ -75,9 +76,28 @@ class Arm:
     settings: Settings
     load: Load
     faults: tuple[Fault, ...] = ()
-    service: Service | None = None
+    # The file's [service] table.
+    table: Service | None = None
     by_replica: dict[int, dict[str, Any]] = field(default_factory=dict)
     figures: tuple[Figure, ...] = ()
+    env: Environment = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    description: str = ""
+
+    @property
+    def service(self) -> Service | None:
+        """The user's service as this arm starts it, or None for the lab's shop."""
+        table = self.table
+        return table and msgspec.structs.replace(table, command=table.command + self.args, env=table.env | self.env)
+
+    @property
+    def workload(self) -> str:
+        """A hash of what this arm asks of the service. How the service is built and started is part of its code."""
+        edit, load = msgspec.structs.replace, self.load
+        mix = tuple(edit(request, expect_status=(), expect_text="") for request in load.mix)
+        stages = load.stages or (edit(load.all_stages[0], duration_s=1),)
+        asked = [mix, stages, load.think_ms, load.arrivals, load.keys, load.sessions, load.connections]
+        return _hash([self.settings.named, asked, self.faults, self.env, self.args, self.by_replica])
 
     @property
     def dependencies(self) -> list[str]:
@@ -94,14 +114,11 @@ class Arm:
         return sum(fault.action == "add" for fault in self.faults)
 
     def described(self) -> dict[str, str]:
-        """What sets this arm up, as text that is safe to commit."""
+        """What sets this arm up. It is committed, so it holds no word of a command and no value of `env`."""
         load = {key: getattr(self.load, key) for key in ("rate_rps", "users", "think_ms") if getattr(self.load, key)}
         shown = {key: as_text(value) for key, value in (self.settings.named | load).items()}
-        if self.service:
-            for key, value in self.service.env.items():
-                secret = re.search("SECRET|TOKEN|PASS|KEY|AUTH|USER|HOST", key, re.IGNORECASE)
-                shown[f"env.{key}"] = "(set)" if secret else _plain(as_text(value))
-            shown["command"] = " ".join(map(_plain, self.service.command))
+        shown |= {f"env.{name}": "(set)" for name in self.env} | ({"args": "(set)"} if self.args else {})
+        shown |= {"description": self.description} if self.description else {}
         return shown | ({"faults": ", ".join(map(str, self.faults))} if self.faults else {})
 
 
@@ -111,9 +128,10 @@ def as_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else msgspec.json.encode(value).decode()
 
 
-def _plain(text: str) -> str:
-    """A long value, a path or an address may be private."""
-    return text if re.fullmatch(r"[\w.,:={}-]{0,24}", text) else "(set)"
+def _hash(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(msgspec.to_builtins(value, str_keys=True), order="sorted")).hexdigest()[
+        :16
+    ]
 
 
 @dataclass(frozen=True)
@@ -137,23 +155,23 @@ class Experiment:
             question=self.question,
             timing=self.timing,
             arms={arm.name: arm.described() for arm in self.arms},
+            workloads={arm.name: arm.workload for arm in self.arms},
             phases=self.phases,
             claims=list(self.claims),
         )
 
     @property
     def definition(self) -> str:
-        """A hash of all that shapes the measurements. Results with different hashes are not comparable."""
+        """A hash of all that shapes the measurements."""
         arms = [(a.name, a.settings.named, a.load, a.faults, a.service, a.by_replica) for a in self.arms]
-        shaping = msgspec.to_builtins([self.timing, self.phases, arms], str_keys=True)
-        return hashlib.sha256(msgspec.json.encode(shaping, order="sorted")).hexdigest()[:16]
+        return _hash([self.timing, self.phases, arms])
 
     def quick(self) -> "Experiment":
         """One round, with every time on the timeline shrunk by `quick_scale`."""
         scale, edit = self.quick_scale, msgspec.structs.replace
 
         def shrink(arm: Arm) -> Arm:
-            stages = tuple(edit(stage, duration_s=stage.duration_s * scale) for stage in arm.load.course)
+            stages = tuple(edit(stage, duration_s=stage.duration_s * scale) for stage in arm.load.all_stages)
             faults = tuple(edit(fault, at_s=fault.at_s and fault.at_s * scale) for fault in arm.faults)
             return replace(arm, load=edit(arm.load, stages=stages), faults=faults)
 

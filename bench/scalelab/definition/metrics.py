@@ -1,13 +1,15 @@
 """Every metric that can be claimed or compared, with its unit, better direction, tolerance and kind."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 OUTCOMES = ("ok", "degraded", "rejected", "failed", "timed_out", "unsent")
 # The groups of outcomes that have a latency. `answered` is `ok` and `degraded` together.
 TIMED = ("ok", "degraded", "answered", "rejected", "failed")
 PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1.0}
+
+OUTCOME_SHARES = tuple(f"{name}_share" for name in (*OUTCOMES, "answered"))
 
 Kind = Literal["count", "timing", "cpu"]
 Source = Literal["client", "process", "postgres", "redis", "catalog", "partner", "shop"]
@@ -25,6 +27,16 @@ class Metric:
     tolerance: float = 0.1
     # The tolerance is never less than this, in the metric's own unit.
     floor: float = 0
+    # The result format in which it last changed its meaning. Values from before that are not comparable.
+    redefined_in: int = 1
+    # It counts something that must never happen, so one case stands even in a trial that is otherwise invalid.
+    invariant: bool = False
+    # For a latency: which one, from 0 to 1.
+    quantile: float | None = None
+
+    @property
+    def is_outcome_share(self) -> bool:
+        return self.name in OUTCOME_SHARES
 
 
 def _share(name: str, better: Literal["higher", "lower", "neither"], meaning: str, source: Source = "client") -> Metric:
@@ -32,11 +44,15 @@ def _share(name: str, better: Literal["higher", "lower", "neither"], meaning: st
 
 
 def _violations(name: str, meaning: str, source: Source) -> Metric:
-    return Metric(name, "count", "lower", "count", meaning, source, 0.25, 0.5)
+    return Metric(name, "count", "lower", "count", meaning, source, 0.25, 0.5, invariant=True)
+
+
+def _cpu_time(name: str, meaning: str) -> Metric:
+    return Metric(name, "us", "lower", "cpu", meaning, "process", 0.05, redefined_in=2)
 
 
 def _per_request(name: str, meaning: str, source: Source) -> Metric:
-    return Metric(name, "a request", "lower", "count", meaning, source, 0.05, 0.02)
+    return Metric(name, "per request", "lower", "count", meaning, source, 0.05, 0.02)
 
 
 _ALL = [
@@ -46,20 +62,26 @@ _ALL = [
         _share(f"{name}_share", "higher" if name in ("ok", "answered") else "lower", f"Requests that ended `{name}`")
         for name in (*OUTCOMES, "answered")
     ),
+    # Half of this floor is the millisecond that wrk's timer may be off by.
     *(
-        Metric(f"{name}_{at}_ms", "ms", "lower", "timing", f"Latency of `{name}` requests", tolerance=0.25, floor=5)
+        Metric(
+            f"{name}_{at}_ms", "ms", "lower", "timing", f"Latency of `{name}` requests", "client", 0.25, 2, quantile=q
+        )
         for name in TIMED
-        for at in PERCENTILES
+        for at, q in PERCENTILES.items()
     ),
     Metric("recovery_s", "s", "lower", "timing", "Time until the last request that was not `ok`", "client", 0.25, 1),
-    Metric("cpu_us_per_request", "us", "lower", "cpu", "CPU time of the replicas a reply", "process", 0.05),
-    Metric("stack_cpu_us_per_request", "us", "lower", "cpu", "The same for every server, HAProxy too", "process", 0.05),
-    Metric("memory_mb", "MB", "lower", "cpu", "Peak resident memory of the replicas", "process"),
+    _cpu_time("cpu_us_per_request", "CPU time of the system: the replicas and all they start, Postgres and Redis"),
+    _cpu_time("service_cpu_us_per_request", "The same without Postgres and Redis"),
+    _cpu_time("stack_cpu_us_per_request", "The same for every server, HAProxy too"),
+    Metric(
+        "memory_mb", "MB", "lower", "cpu", "Peak memory of the system, with shared pages once", "process", 0.1, 5, 2
+    ),
     Metric("call_us", "us", "lower", "cpu", "Time of one call in a microbenchmark", "process", 0.05),
     _share("replica_share", "neither", "Replies that came from one replica, named by `replica`"),
     _share("replica_share_spread", "lower", "The busiest replica's share less the idlest one's"),
     _share("moved_keys_share", "lower", "Keys whose last reply came from another replica than their first"),
-    _share("lost_sessions_share", "lower", "Sessions that were told 404"),
+    _share("lost_sessions_share", "lower", "Sessions that were told 401, 403 or 404, or were redirected"),
     _per_request("db_queries_per_request", "Statements that Postgres ran", "postgres"),
     Metric("db_queries_per_burst", "count", "lower", "count", "Statements between two pauses", "postgres", 0.1, 0.5),
     Metric("db_queries_peak_per_s", "/s", "lower", "count", "Statements in the busiest second", "postgres", 0.25, 2),
@@ -83,7 +105,12 @@ _ALL = [
     _violations("lost_requests", "Acknowledged fulfillments that are gone, or whose final state changed", "partner"),
     Metric("settle_s", "s", "lower", "timing", "From the last fault to the last final state", "partner", 0.25, 2),
 ]
-METRICS = {metric.name: metric for metric in _ALL}
+METRICS = {
+    metric.name: replace(metric, redefined_in=2) if metric.source == "redis" or "sessions" in metric.name else metric
+    for metric in _ALL
+}
+# Measured unasked for a user's own service.
+USAGE = ("cpu_us_per_request", "memory_mb")
 STANDARD = ("goodput_rps", "ok_p50_ms", "ok_p95_ms", "ok_p99_ms", *(f"{outcome}_share" for outcome in OUTCOMES))
 
 
@@ -101,5 +128,12 @@ class Figure(NamedTuple):
         return "".join(f"{mark}{value}" for mark, value in parts if value is not None)
 
 
+def figure_of(key: str) -> Figure:
+    parts = re.fullmatch(r"([^@/#]*)(?:@([^/#]*))?(?:/([^#]*))?(?:#([0-9]+))?", key)
+    if parts is None:
+        raise KeyError(key)
+    return Figure(parts[1], parts[2], parts[3], int(parts[4]) if parts[4] else None)
+
+
 def metric_of(key: str) -> Metric:
-    return METRICS[re.split(r"[@/#]", key)[0]]
+    return METRICS[figure_of(key).metric]

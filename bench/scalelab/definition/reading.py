@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,12 +14,13 @@ from scalelab.definition.claims import resolve_claim, share_guards
 from scalelab.definition.conversion import check_name, convert, read_toml
 from scalelab.definition.experiment import Arm, ArmExtras, Experiment, ExperimentFile
 from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE
-from scalelab.definition.metrics import STANDARD, Figure
+from scalelab.definition.metrics import STANDARD, USAGE, Figure
 from scalelab.definition.settings import GENERAL_KEYS, KEYS, resolve
-from scalelab.definition.workload import Load
-from scalelab.errors import BadInput
+from scalelab.definition.workload import MAX_BODY_BYTES, Call, Load
+from scalelab.errors import BadInput, printable
 from scalelab_service.settings import ServiceSettings
 
+C = TypeVar("C", bound=Call)
 PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
 
 
@@ -37,8 +38,10 @@ def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Exp
 def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) -> Experiment:
     if written.service:
         checks.check_path(written.service.ready, "service.ready")
-    arms = {name: _arm(name, table, written, changes) for name, table in (written.arms or {"default": {}}).items()}
-    figures = {name: dict.fromkeys(map(Figure, STANDARD)) for name in arms}
+    tables = written.arms or {"default": {}}
+    arms = {name: _arm(name, table, written, changes, path.parent) for name, table in tables.items()}
+    unasked = (*STANDARD, *USAGE) if written.service else STANDARD
+    figures = {name: dict.fromkeys(map(Figure, unasked)) for name in arms}
 
     def want(figure: Figure, arm: str, where: str) -> None:
         checks.check_figure(figure, arms[arm], written.phases, where)
@@ -54,7 +57,8 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     for index, claim in enumerate(written.claims):
         checks.check_metric(claim.metric, f"claims[{index}]")
         claims.append((claim, resolve_claim(claim, list(arms), f"claims[{index}]")))
-    claims += [(guard, resolve_claim(guard, list(arms), "claims")) for guard in share_guards(claims)]
+    for guard in list(share_guards(claims)):
+        claims.append((guard, msgspec.structs.replace(resolve_claim(guard, list(arms), "claims"), descriptive=True)))
     for index, (claim, resolved) in enumerate(claims):
         want(claim.figure, resolved.subject.arm, f"claims[{index}]")
         if resolved.over:
@@ -66,8 +70,8 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     return Experiment(
         name=path.stem,
         folder=path.absolute().parent,
-        title=written.title or path.stem,
-        question=" ".join(written.question.split()),
+        title=_one_line(written.title) or path.stem,
+        question=_one_line(written.question),
         timing=written.timing,
         rounds=written.rounds,
         quick_scale=written.quick_scale,
@@ -78,7 +82,11 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     )
 
 
-def _arm(name: str, table: dict[str, Any], written: ExperimentFile, changes: Mapping[str, Any]) -> Arm:
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def _arm(name: str, table: dict[str, Any], written: ExperimentFile, changes: Mapping[str, Any], folder: Path) -> Arm:
     where, service = f"arms.{name}", written.service
     known = GENERAL_KEYS if service else KEYS
     extra_keys = [key for key in ArmExtras.__struct_fields__ if service or key not in ("env", "args")]
@@ -100,9 +108,17 @@ def _arm(name: str, table: dict[str, Any], written: ExperimentFile, changes: Map
         if service or number > settings.stack.replicas:
             raise BadInput(f"replica.{number}: it needs the lab's own service, with at least {number} replicas.")
         by_replica[number] = resolve(own, f"replica.{number}", ServiceSettings.__struct_fields__).named
-    if service:
-        service = msgspec.structs.replace(service, command=service.command + extras.args, env=service.env | extras.env)
-    arm = Arm(name, settings, _load(written.load, extras.load, where), tuple(faults), service, by_replica)
+    arm = Arm(
+        name,
+        settings,
+        _load(written.load, extras.load, where, folder),
+        tuple(faults),
+        service,
+        by_replica,
+        env=extras.env,
+        args=extras.args,
+        description=_one_line(extras.description),
+    )
     checks.check_faults(arm)
     return arm
 
@@ -111,7 +127,7 @@ def _own_faults(name: str, table: dict[str, Any]) -> tuple[Any, ...]:
     return convert({"faults": table.get("faults", [])}, ArmExtras, f"arms.{name}").faults
 
 
-def _load(common: dict[str, Any], own: dict[str, Any], arm_where: str) -> Load:
+def _load(common: dict[str, Any], own: dict[str, Any], arm_where: str, folder: Path) -> Load:
     convert(common, Load, "load")
     # An arm that sets its own pace replaces the common one.
     replaced = {key for pace, others in PACE_KEYS.items() if pace in own for key in others}
@@ -119,4 +135,23 @@ def _load(common: dict[str, Any], own: dict[str, Any], arm_where: str) -> Load:
     where = f"{arm_where}.load" if own else "load"
     load = convert({key: value for key, value in common.items() if key not in replaced} | own, Load, where)
     checks.check_load(load, where)
-    return load
+    given = [request["name"] for request in (common | own).get("requests", ()) if "name" in request]
+    if repeated := next((name for names in (given, load.names) for name in names if names.count(name) > 1), None):
+        raise BadInput(f"{where}.requests: two are named `{repeated}`.")
+    return msgspec.structs.replace(
+        _with_body(load, folder, where),
+        requests=tuple(_with_body(request, folder, f"{where}.requests") for request in load.requests),
+        sessions=load.sessions and _with_body(load.sessions, folder, f"{where}.sessions"),
+    )
+
+
+def _with_body(call: C, folder: Path, where: str) -> C:
+    if not call.body_file:
+        return call
+    path = folder / call.body_file
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_BODY_BYTES:
+            raise BadInput(f"{where}.body_file: {path} is not a file of at most {MAX_BODY_BYTES:,} bytes.")
+        return msgspec.structs.replace(call, body_file="", body_base64=path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"{where}.body_file: {path}: {error.strerror}") from None

@@ -9,6 +9,7 @@ from scalelab.definition.conversion import Record
 MAX_DURATION_S = 3600
 MAX_REQUESTS = 10_000_000
 MAX_CONNECTIONS = 8000
+MAX_BODY_BYTES = 20_000_000
 
 Name = Annotated[str, Meta(pattern=r"\A[\w-]{1,64}\Z")]
 Seconds = Annotated[float, Meta(gt=0, le=MAX_DURATION_S)]
@@ -27,6 +28,15 @@ class Call(Record, frozen=True, kw_only=True):
     body: Annotated[str, Meta(max_length=1_000_000)] = ""
     expect_status: tuple[Annotated[int, Meta(ge=200, le=599)], ...] | Annotated[int, Meta(ge=200, le=599)] = ()
     expect_text: str = ""
+    # Either is sent byte for byte. Reading a file puts the content of `body_file` in `body_base64`.
+    body_file: Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")] = ""
+    body_base64: bytes = b""
+    placeholders: bool = True
+
+    @property
+    def line(self) -> str:
+        """For the terminal alone: a path may hold a secret."""
+        return f"{self.method.upper()} {self.path}"
 
     @property
     def expected_statuses(self) -> tuple[int, ...]:
@@ -35,7 +45,7 @@ class Call(Record, frozen=True, kw_only=True):
         )
 
     def uses(self, placeholder: str) -> bool:
-        return any(placeholder in text for text in (self.path, self.body, *self.headers.values()))
+        return self.placeholders and any(placeholder in text for text in (self.path, self.body, *self.headers.values()))
 
 
 class Request(Call, frozen=True, kw_only=True):
@@ -89,20 +99,32 @@ class Load(Call, frozen=True, kw_only=True):
         return self.requests or (Request(**own, session=self.sessions is not None),)
 
     @property
-    def course(self) -> tuple[Stage, ...]:
+    def names(self) -> list[str]:
+        """Of the mix. Where several requests have no name, each is known by its position."""
+        names = [request.name for request in self.mix]
+        return [name if names.count(name) == 1 else f"{name}-{place}" for place, name in enumerate(names, 1)]
+
+    @property
+    def host(self) -> str | None:
+        """The first Host header that the file gives."""
+        headers = (header for request in self.mix for header in request.headers.items())
+        return next((fill(value, 1, 0) for name, value in headers if name.lower() == "host"), None)
+
+    @property
+    def all_stages(self) -> tuple[Stage, ...]:
         return self.stages or (Stage(duration_s=self.duration_s or 0, rate_rps=self.rate_rps, users=self.users),)
 
     @property
     def open_loop(self) -> bool:
-        return self.course[0].rate_rps is not None
+        return self.all_stages[0].rate_rps is not None
 
     @property
     def measured_s(self) -> float:
-        return sum(stage.duration_s for stage in self.course)
+        return sum(stage.duration_s for stage in self.all_stages)
 
     @property
     def peak(self) -> float:
-        return max(stage.level for stage in self.course)
+        return max(stage.level for stage in self.all_stages)
 
 
 def fill(template: str, key: int, number: int) -> str:

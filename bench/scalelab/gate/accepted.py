@@ -7,6 +7,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from scalelab.definition.conversion import Record, read_toml
+from scalelab.definition.metrics import figure_of, metric_of
+from scalelab.errors import BadInput
 
 
 class Acceptance(Record, frozen=True, kw_only=True):
@@ -17,7 +19,8 @@ class Acceptance(Record, frozen=True, kw_only=True):
 
     def covers(self, figures: Collection[str]) -> dict[str, float]:
         """Wrong answers cannot be accepted."""
-        return {key: self.percent / 100 for key in figures if self.figure in (None, key) and key != "ok_share"}
+        named = (key for key in figures if self.figure in (None, key, figure_of(key).metric))
+        return {key: self.percent / 100 for key in named if not metric_of(key).is_outcome_share}
 
 
 class AcceptedFile(Record, frozen=True, kw_only=True):
@@ -25,5 +28,10 @@ class AcceptedFile(Record, frozen=True, kw_only=True):
 
 
 def newly_accepted(in_base: Path, in_change: Path) -> list[Acceptance]:
-    old, new = (read_toml(path, AcceptedFile).accepted if path.exists() else () for path in (in_base, in_change))
+    new = read_toml(in_change, AcceptedFile).accepted if in_change.exists() else ()
+    try:
+        old = read_toml(in_base, AcceptedFile).accepted if in_base.exists() else ()
+    except BadInput:
+        # The change mends the file, and none of its lines can be shown to be new.
+        return []
     return [acceptance for acceptance in new if acceptance not in old]

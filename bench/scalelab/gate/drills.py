@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from scalelab import git
 from scalelab.errors import CannotMeasure, Exit
-from scalelab.gate.revisions import copy_working_tree
+from scalelab.gate.revisions import copy_working_tree, repository_root
 from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
 
@@ -58,7 +58,7 @@ class DrillRun(Struct, frozen=True):
 class ScratchRepository:
     def __init__(self, workspace: Workspace, logs: Path) -> None:
         self._workspace, self._logs = workspace, logs.absolute()
-        self._root = copy_working_tree(workspace.new_folder() / "repository")
+        self._root = copy_working_tree(repository_root(), workspace.new_folder() / "repository", history=False)
         self._clean = (self._root / PLANTED_FILE).read_text()
         who = ["-c", "user.name=scalelab", "-c", "user.email=scalelab@localhost", "-c", "commit.gpgsign=false"]
         for step in (["init"], ["add", "--all"], [*who, "commit", "--no-verify", "--message=Base"]):

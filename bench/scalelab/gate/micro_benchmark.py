@@ -1,5 +1,6 @@
 """The microbenchmarks as one gate benchmark: each round is one pyperf process a side, on the base's cases."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 from random import Random
 
 from scalelab.analysis.sequential import Round
+from scalelab.gate.runner import Outcome
 from scalelab.gate.sides import blaming, on_both
 from scalelab.hosts.workspace import Workspace
 from scalelab.micro.session import NAME, Session, Timing
@@ -14,14 +16,22 @@ from scalelab.stack.code import Code
 
 
 class MicroBenchmark:
-    name = NAME
+    name, alone_because = NAME, ""
 
     def __init__(self, cases: Path, codes: Mapping[str, Code], cpu_tolerance: float | None) -> None:
         self._cases, self._codes, self._cpu_tolerance = cases, codes, cpu_tolerance
         # Known once the base's cases have run.
-        self.tolerances: dict[str, float] = {}
+        self.tolerances: dict[str, float | None] = {}
+        self.notes: list[str] = []
+        self.failures: dict[str, Counter[tuple[str, str, int | None]]] = {}
 
-    def play(self, workspace: Workspace, number: int, logs: Path) -> Round | None:
+    def prepare(self, workspace: Workspace, logs: Path, until: float) -> None:
+        """There is nothing to build."""
+
+    def check_alone(self, workspace: Workspace, logs: Path) -> Outcome:
+        return Outcome("invalid", "the microbenchmarks need a base")
+
+    def run_round(self, workspace: Workspace, number: int, logs: Path) -> Round:
         """Both sides run at once on one core, so that the machine's changes of speed fall on both."""
         with ExitStack() as cleanup:
 
@@ -37,4 +47,5 @@ class MicroBenchmark:
             sessions = on_both({side: partial(start, side) for side in order})
             timings = on_both({side: partial(time_once, side) for side in order})
         self.tolerances = {one.figure: self._cpu_tolerance or one.tolerance for one in timings["base"]}
-        return Round(**{side: {one.figure: one.call_us for one in timings[side]} for side in order})
+        base, head = ({one.figure: one.call_us for one in timings[side]} for side in ("base", "head"))
+        return Round(base, head)

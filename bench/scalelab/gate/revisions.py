@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -15,29 +17,90 @@ from scalelab.hosts.workspace import Workspace
 from scalelab.stack.code import Code
 
 SETUP_TIMEOUT_S = 900
+SUBMODULE_MODE = "160000"
 
 
 @dataclass(frozen=True)
-class Tree:
+class Checkout:
+    """The user's own working tree, beside the base's commit."""
+
+    root: Path
+    base_commit: str
+
+    CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jar", ".class", ".so", ".dll", ".wasm", ".node", ".rb", ".php")
+
+    @cached_property
+    def changed(self) -> list[str]:
+        """The files in which the sides differ. All of a changed submodule's count."""
+        names = git.names("diff", "-z", "--name-only", "--no-renames", self.base_commit, folder=self.root)
+        return list(self._files([*names, *self._listed("--others")]))
+
+    @cached_property
+    def ignored_code(self) -> list[str]:
+        """Such as what an earlier build made here. Other people's packages are the same for both sides."""
+        names = self._files(self._listed("--others", "--ignored", "--directory"))
+        return [
+            name
+            for name in names
+            if name.endswith(self.CODE_SUFFIXES) or os.access(self.root / name, os.X_OK)
+            if "/.runs/" not in name
+        ]
+
+    def _listed(self, *options: str) -> list[str]:
+        return git.names("ls-files", "-z", "--exclude-standard", *options, folder=self.root)
+
+    def _files(self, names: list[str]) -> Iterator[str]:
+        for name in names:
+            if not (self.root / name).is_dir():
+                yield name
+            for folder in folders_in(self.root / name):
+                if not _holds_packages(folder):
+                    yield from (str(path.relative_to(self.root)) for path in folder.iterdir() if path.is_file())
+
+
+def folders_in(root: Path) -> Iterator[Path]:
+    """It and those below it, but not the insides of git's folder or of one that holds installed packages."""
+    for name, below, _ in os.walk(root):
+        yield Path(name)
+        below[:] = [] if _holds_packages(Path(name)) else [one for one in below if one not in (".git", ".runs")]
+
+
+def _holds_packages(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return folder.name in ("node_modules", "vendor") or any(os.path.lexists(folder / mark) for mark in marks)
+
+
+@dataclass(frozen=True)
+class Revision:
     name: str
     root: Path
     code: Code
+    _copies: dict[str, Path] = field(default_factory=dict)
 
     @property
     def has_lab(self) -> bool:
         return (self.root / "service/scalelab_service").is_dir()
+
+    def root_for(self, build_key: str | None) -> Path:
+        """Each different build gets a copy of its own, so that none replaces what another made."""
+        if build_key is None:
+            return self.root
+        if build_key not in self._copies:
+            copy = self.root.with_name(f"{self.name}-{len(self._copies) + 1}")
+            self._copies[build_key] = shutil.copytree(self.root, copy, symlinks=True)
+        return self._copies[build_key]
 
 
 def repository_root() -> Path:
     root = git.line("rev-parse", "--show-toplevel")
     if root is None:
         raise BadInput("The gate compares revisions, and this folder is not in a git repository.")
-    return Path(root)
+    return Path(root).resolve()
 
 
 def here(root: Path) -> Path:
     """The current folder, from the repository's root."""
-    return Path.cwd().resolve().relative_to(root.resolve())
+    return Path.cwd().resolve().relative_to(root)
 
 
 def merge_base(revision: str) -> str:
@@ -47,44 +110,79 @@ def merge_base(revision: str) -> str:
     return commit
 
 
-def copy_commit(commit: str, folder: Path) -> Path:
+def copy_commit(source: Path, commit: str, folder: Path) -> Path:
     """Through an index of its own. `git archive` would leave out what is marked export-ignore."""
-    root, index = repository_root(), folder.with_suffix(".index")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
+    index = folder / ".scalelab-index"
     for step in (
         ["read-tree", commit],
         ["checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={folder}/"],
     ):
-        if git.ask(*step, folder=root, index=index) is None:
-            raise CannotMeasure(f"git could not check out {commit[:12]}. {git.fetch_advice()}")
+        if git.ask(*step, folder=source, index=index) is None:
+            raise CannotMeasure(f"git could not check out {commit[:12]}", f"in {source}. {git.fetch_advice()}")
+    index.unlink(missing_ok=True)
+    for entry in git.names("ls-tree", "-rz", commit, folder=source):
+        details, _, name = entry.partition("\t")
+        mode, _, pinned = details.split()
+        # A submodule that is not checked out stays empty on both sides.
+        if mode == SUBMODULE_MODE and (source / name / ".git").exists():
+            copy_commit(source / name, pinned, folder / name)
+        _keep_link_inside(folder / name, source, folder)
+    _lend_history(source, commit, folder)
     return folder
 
 
-def copy_working_tree(folder: Path) -> Path:
+def copy_working_tree(source: Path, folder: Path, *, history: bool = True) -> Path:
     """What would be committed if everything were added: all but the ignored files."""
-    root = repository_root()
-    listed = git.ask("ls-files", "-z", "--cached", "--others", "--exclude-standard", folder=root) or b""
-    folder.mkdir()
-    for name in map(os.fsdecode, set(listed.split(b"\0")[:-1])):
-        if (root / name).is_file() or (root / name).is_symlink():
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in set(git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard", folder=source)):
+        if (source / name).is_file() or (source / name).is_symlink():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(root / name, folder / name, follow_symlinks=False)
+            shutil.copy2(source / name, folder / name, follow_symlinks=False)
+            _keep_link_inside(folder / name, source, folder)
+        elif (source / name / ".git").exists():
+            copy_working_tree(source / name, folder / name, history=history)
+    if history and (commit := git.line("rev-parse", "--verify", "HEAD", folder=source)):
+        _lend_history(source, commit, folder)
     return folder
 
 
-def prepare(name: str, root: Path, workspace: Workspace, logs: Path) -> Tree:
+def _keep_link_inside(path: Path, source: Path, copy: Path) -> None:
+    """An absolute link into the checkout is pointed at the copy, unless it leads to what git ignores."""
+    if not path.is_symlink() or not (target := path.readlink()).is_relative_to(source):
+        return
+    if git.ask("check-ignore", "--quiet", str(target), folder=source) is None:
+        path.unlink()
+        path.symlink_to(os.path.relpath(copy / target.relative_to(source), path.parent))
+
+
+def _lend_history(source: Path, commit: str, folder: Path) -> None:
+    """Make the copy a repository that borrows the checkout's objects, for builds that ask git for a version."""
+    common = source / (git.line("rev-parse", "--git-common-dir", folder=source) or ".git")
+    object_format = "sha256" if len(commit) == 64 else "sha1"
+    git.ask("init", "--quiet", "--template=", f"--object-format={object_format}", folder=folder)
+    own = folder / ".git"
+    (own / "objects/info/alternates").write_bytes(bytes(common.resolve() / "objects") + b"\n")
+    tags = git.ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags", folder=source)
+    (own / "packed-refs").write_bytes(tags or b"")
+    (own / "HEAD").write_text(f"{commit}\n")
+    if (common / "shallow").exists():
+        shutil.copy(common / "shallow", own)
+    git.ask("read-tree", commit, folder=folder)
+
+
+def prepare(name: str, root: Path, workspace: Workspace, logs: Path) -> Revision:
     """A copy of the lab runs on the harness's own packages if it locks the same ones, or else installs its own."""
-    python = Path(sys.executable)
-    tree = Tree(name, root, Code())
-    if tree.has_lab and not _is_installed(root / "requirements.txt"):
+    python, revision = Path(sys.executable), Revision(name, root, Code())
+    if not revision.has_lab:
+        return revision
+    if not _is_installed(root / "requirements.txt"):
         print(f"The {name} locks other Python packages. Installing them...", file=sys.stderr)
         setup = Launch(f"setup-{name}", [python, root / "scripts/bootstrap.py"], ready_timeout_s=SETUP_TIMEOUT_S)
         workspace.run(setup, logs)
         python = root / ".venv/bin/python"
-    return (
-        Tree(name, root, Code(python, {"PYTHONPATH": f"{root}/service:{root}/lb", "PYTHONDONTWRITEBYTECODE": ""}))
-        if tree.has_lab
-        else tree
+    return Revision(
+        name, root, Code(python, {"PYTHONPATH": f"{root}/service:{root}/lb", "PYTHONDONTWRITEBYTECODE": ""})
     )
 
 

@@ -3,11 +3,30 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
+from scalelab.definition.experiment import Arm
 from scalelab.errors import CannotMeasure
+from scalelab.gate.revisions import Revision
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Side:
+    arm: Arm
+    revision: Revision
+    # The experiment file's folder, from the repository's root.
+    folder: Path
+
+
+class BaseBroken(Exception):
+    """The base has never worked, so there is nothing to compare the change with."""
+
+    def __init__(self, error: CannotMeasure) -> None:
+        self.error = error
 
 
 class SideFailed(Exception):

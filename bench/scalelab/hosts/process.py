@@ -1,21 +1,30 @@
 """One started process, with its group and its log."""
 
+import errno
+import marshal
 import os
+import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
-from scalelab.errors import CannotMeasure
+from scalelab.errors import CannotMeasure, HarnessFailed
 from scalelab.hosts import linux, reaper
+from scalelab.hosts.usage import Usage
 
 MAX_LOG_BYTES = 200_000_000
 KEPT_LOG_BYTES = 1_000_000
 TAIL_LINES = 15
+SUPERVISOR = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
+# The system under test is its replicas and stores. An external service stands for somebody else's.
+Role = Literal["replica", "store", "external", "balancer", "proxy", "tool"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Launch:
     command: Sequence[str | Path | int | float]
     env: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
+    role: Role = "tool"
     # Raises OSError until the process is ready.
     ready: Callable[[], object] = lambda: None
     ready_timeout_s: float = 30
@@ -39,45 +49,65 @@ class Launch:
 
 
 class Process:
-    def __init__(self, launch: Launch, log: Path, owner: str, scratch: Path) -> None:
-        self.launch, self.name, self.log, self.owner = launch, launch.name, log, owner
+    def __init__(self, launch: Launch, log: Path, workspace: Path) -> None:
+        self.launch, self.name, self.log = launch, launch.name, log
         # Set by a fault, so that its silence or its death is expected.
         self.stopped = self.frozen = self.ended = False
-        user, group = launch.account or (None, None)
-        command = [str(word) for word in launch.command]
+        self._exit_code: int | None = None
+        command, folder = [str(word) for word in launch.command], launch.folder or workspace
+        env = {**os.environ, **launch.env, reaper.OWNER_VARIABLE: str(workspace)}
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
             with log.open("ab") as output, linux.on_cores(launch.cores):
-                self._child = subprocess.Popen(
-                    command,
-                    env={**os.environ, **launch.env, reaper.OWNER_VARIABLE: owner},
-                    cwd=launch.folder or scratch,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                    user=user,
-                    group=group,
-                    extra_groups=[] if launch.account else None,
+                pipe = subprocess.PIPE
+                self._supervisor = subprocess.Popen(
+                    SUPERVISOR, bufsize=0, stdin=pipe, stdout=pipe, stderr=output, start_new_session=True
                 )
         except OSError as error:
-            raise CannotMeasure(f"{self.name} could not start: {error.filename}: {error.strerror}") from None
-        self.pid = self._child.pid
+            raise HarnessFailed(f"{self.name} could not start", str(error)) from None
+        self.usage = Usage(self._supervisor.pid)
+        assert self._supervisor.stdin and self._supervisor.stdout
+        self._reports = self._supervisor.stdout
+        with open(self._supervisor.stdin.fileno(), "wb", closefd=False) as orders:
+            orders.write(marshal.dumps((command, env, str(folder), launch.account)))
+        self._supervisor.stdin.close()
+        self.pid = int(self._reports.readline() or -errno.EINVAL)
+        if self.pid < 0:
+            self.release()
+            culprit = command[0] if folder.is_dir() else folder
+            raise CannotMeasure(f"{self.name} could not start", f"{culprit}: {os.strerror(-self.pid)}")
         self._started_at = time.monotonic()
 
     @property
     def exit_code(self) -> int | None:
-        return self._child.poll()
+        if self._exit_code is None:
+            waiting = select.poll()
+            waiting.register(self._reports, select.POLLIN)
+            if waiting.poll(0):
+                # No report means that the supervisor itself was killed.
+                self._exit_code = int(self._reports.readline() or -signal.SIGKILL)
+        return self._exit_code
 
     @property
     def answering(self) -> bool:
         return not (self.stopped or self.frozen)
 
-    def reap(self) -> None:
-        self._child.poll()
+    def tree(self, signal_number: int) -> reaper.Tree:
+        return reaper.Tree(self._supervisor.pid, self.pid, signal_number)
+
+    def release(self) -> None:
+        """Once its processes have been ended."""
+        if self.exit_code is None:
+            self._exit_code = -signal.SIGKILL
+        self.usage.close()
+        self._supervisor.kill()
+        self._supervisor.wait()
+        self._reports.close()
+        self.stopped = self.ended = True
 
     def family(self) -> list[psutil.Process]:
-        return reaper.family_of([self.pid])
+        """All that it started, detached or not."""
+        return [] if self.ended else reaper.descendants([self._supervisor.pid])
 
     def check(self) -> None:
         """Raise if it has died unasked or is filling the disk."""
@@ -91,7 +121,7 @@ class Process:
             self.launch.ready()
         except OSError as error:
             if time.monotonic() - self._started_at > self.launch.ready_timeout_s:
-                raise self.failure(f"was not ready after {self.launch.ready_timeout_s:g} s ({error})") from None
+                raise self.failure(f"was not ready after {self.launch.ready_timeout_s:g} s", f"{error}. ") from None
             return False
         return True
 
@@ -100,7 +130,8 @@ class Process:
         try:
             sockets = (one for process in self.family() for one in process.net_connections("tcp"))
             owned = any(one.status == psutil.CONN_LISTEN and one.laddr.port == self.launch.port for one in sockets)
-        except psutil.NoSuchProcess:
+        except psutil.Error:
+            # One of its processes has just ended, or may not be read.
             return
         if not owned:
             raise self.failure(f"does not itself listen on port {self.launch.port}. It must stay in the foreground")
@@ -115,10 +146,11 @@ class Process:
         if self.exit_code:
             self.check()
 
-    def failure(self, what: str) -> CannotMeasure:
+    def failure(self, what: str, detail: str = "", error: type[CannotMeasure] | None = None) -> CannotMeasure:
         lines = self._end_of_log(4000).decode(errors="replace").splitlines()[-TAIL_LINES:]
         tail = "".join(f"\n    {line[:300]}" for line in lines) or " it is empty."
-        return CannotMeasure(f"{self.name} {what}. The end of its log, {self.log}:{tail}")
+        error = error or (HarnessFailed if self.launch.role in ("balancer", "proxy") else CannotMeasure)
+        return error(f"{self.name} {what}", f"{detail}The end of its log, {self.log}:{tail}")
 
     def trim_log(self, over_bytes: int = KEPT_LOG_BYTES) -> None:
         if self._log_bytes() > over_bytes:

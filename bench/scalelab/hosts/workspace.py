@@ -5,6 +5,7 @@ import os
 import pwd
 import resource
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,14 +14,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
-from scalelab.errors import CannotMeasure
-from scalelab.hosts import reaper
+from scalelab import git
+from scalelab.errors import HarnessFailed
+from scalelab.hosts import linux, reaper
 from scalelab.hosts.process import Launch, Process
 
 # A socket's path holds about 100 bytes, so neither the checkout nor TMPDIR will do.
-PARENT = "/tmp"
+PARENTS = (Path("/tmp"), Path("/var/tmp"))
+# With less room than this, a write may have failed unseen.
+MIN_FREE_BYTES = 4_000_000
 # These would point the run at the user's own servers, or change what is measured.
-UNWANTED = ("PG", "REDISCLI_", "GRANIAN_", "PROMETHEUS_MULTIPROC_DIR", "GF_")
+UNWANTED = ("PG", "REDISCLI_", "GRANIAN_", "PROMETHEUS_MULTIPROC_DIR", "GF_", *git.REPOSITORY_VARIABLES)
 WANTED_OPEN_FILES = 65_536
 
 
@@ -31,7 +35,10 @@ class Workspace:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.open_files = max(soft, WANTED_OPEN_FILES if hard < 0 else min(hard, WANTED_OPEN_FILES))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self.open_files, hard))
-        self.path = Path(tempfile.mkdtemp(prefix="scalelab-", dir=PARENT))
+        # In a folder that is in memory, Postgres would never wait for a disk, and files would not count as memory.
+        on_disk = [parent for parent in PARENTS if os.access(parent, os.W_OK) and not linux.is_in_memory(parent)]
+        self.on_disk = bool(on_disk)
+        self.path = Path(tempfile.mkdtemp(prefix="scalelab-", dir=(on_disk or PARENTS)[0]))
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", "-m", reaper.__name__, self.path],
             stdin=subprocess.PIPE,
@@ -42,7 +49,8 @@ class Workspace:
         )
         self.password = secrets.token_hex(16)
         self._serial = itertools.count()
-        self._starting, self._closed = threading.Lock(), False
+        self._lock, self._closed = threading.RLock(), False
+        self._running: set[Process] = set()
         self.unprivileged: tuple[int, int] | None = None
         if os.geteuid() == 0:
             # Postgres refuses root. Other processes of `nobody` lack this unused group, so they cannot get in.
@@ -51,9 +59,20 @@ class Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._starting:
+        with self._lock:
             self._closed = True
         self._watchdog.communicate()
+
+    def abort(self) -> None:
+        """Kill every process and start no other, so that whatever waits for one fails at once. For any thread."""
+        with self._lock:
+            self._closed = True
+            reaper.end([process.tree(process.launch.kill_signal) for process in self._running])
+
+    def check_room(self, *folders: Path) -> None:
+        for folder in (self.path, *folders):
+            if shutil.disk_usage(folder).free < MIN_FREE_BYTES:
+                raise HarnessFailed("the disk is full", f"make room in {folder}")
 
     def new_folder(self) -> Path:
         folder = self.path / str(next(self._serial))
@@ -62,12 +81,13 @@ class Workspace:
         return folder
 
     def start(self, launch: Launch, logs: Path) -> Process:
-        with self._starting:
+        with self._lock:
             # A thread may still be at work when Ctrl-C has unwound the rest.
             if self._closed:
-                raise CannotMeasure("the run has ended")
-            process = Process(launch, logs / f"{launch.name}.log", f"{self.path}/{next(self._serial)}/", self.path)
-            self._tell_watchdog(process.pid, launch.end_signal)
+                raise HarnessFailed("the run has ended")
+            process = Process(launch, logs / f"{launch.name}.log", self.path)
+            self._running.add(process)
+            self._tell_watchdog(process.tree(launch.end_signal))
         return process
 
     def run(self, launch: Launch, logs: Path) -> None:
@@ -78,23 +98,25 @@ class Workspace:
         finally:
             self.end([process])
 
-    def end(self, processes: Collection[Process], *, crash: bool = False, tidy: bool = False) -> int:
-        """Return how many strays they had left behind. `tidy` ones leave none, which spares a slow search."""
+    def end(self, processes: Collection[Process], *, crash: bool = False) -> int:
+        """Return how many detached processes they had left behind."""
         processes = [process for process in processes if not process.ended]
-        if not processes:
-            return 0
-        groups = {one.pid: one.launch.kill_signal if crash else one.launch.end_signal for one in processes}
-        strays = reaper.end(groups, tuple(process.owner for process in processes if not tidy))
         for process in processes:
-            process.stopped = process.ended = True
-            process.reap()
-            self._tell_watchdog(process.pid, 0)
+            process.usage.cpu_s()
+        strays = reaper.end([one.tree(one.launch.kill_signal if crash else one.launch.end_signal) for one in processes])
+        for process in processes:
+            with self._lock:
+                self._running.discard(process)
+                self._tell_watchdog(process.tree(0))
+            process.release()
             process.trim_log()
         return strays
 
-    def _tell_watchdog(self, leader: int, signal_number: int) -> None:
+    def _tell_watchdog(self, tree: reaper.Tree) -> None:
+        """A signal of 0 says that it has ended."""
         assert self._watchdog.stdin
-        self._watchdog.stdin.write(b"%d %d\n" % (leader, signal_number))
+        if not self._watchdog.stdin.closed:
+            self._watchdog.stdin.write(b"%d %d %d\n" % tree)
 
     def _let_unprivileged_through(self, folder: Path) -> None:
         if self.unprivileged:

@@ -6,43 +6,60 @@ from pathlib import Path
 
 import numpy as np
 
-from scalelab.analysis.history import DEGRADED, FAILED, OK, REJECTED, TIMED_OUT, UNSENT, Floats, History, inside
+from scalelab.analysis.history import DEGRADED, FAILED, OK, REJECTED, TIMED_OUT, UNSENT, Floats, History
 from scalelab.errors import CannotMeasure
+from scalelab.load.content import decoded
 from scalelab.load.plan import Plan
 
 EVENT = np.dtype([("at", "f8"), ("slot", "u4"), ("value", "u2"), ("replica", "u1"), ("kind", "u1")])
-START, SENT, REPLY, DEGRADED_REPLY, WRONG_REPLY = range(5)
+START, SENT, REPLY, DEGRADED_REPLY, WRONG_REPLY, INTERIM, LARGE = range(7)
 LAG_UNIT_MS = 0.01
 # HAProxy's end states for a request that was still open when wrk left (C), or when its own timeout came (c, s).
 STILL_WAITING = re.compile(rb" slot=(\d+) end=[Ccs]")
 
 
-def read_bodies(path: Path) -> dict[int, bytes]:
+def read_bodies(path: Path, plan: Plan, *, keep: bool) -> tuple[dict[int, bytes], list[int]]:
+    """The bodies by slot, if they are to be kept, and the slots whose body lacks its expected text."""
+    texts = [request.expect_text.encode() for request in plan.load.mix]
     bodies: dict[int, bytes] = {}
-    distinct: dict[bytes, bytes] = {}
+    texts_held: dict[int, set[bytes]] = {}
+    wrong = []
     with path.open("rb") as file:
         while header := file.readline():
-            slot, size = map(int, header.split())
-            body = file.read(size)
-            bodies[slot] = distinct.setdefault(body, body)
-    return bodies
+            *numbers, encoding = header.decode("latin-1").split(" ", 3)
+            slot, first_slot, size = map(int, numbers)
+            if slot == first_slot:
+                body = decoded(file.read(size), encoding)
+                texts_held[slot] = {text for text in texts if text in body}
+            if keep:
+                bodies[slot] = body if slot == first_slot else bodies[first_slot]
+            if texts[plan.kind[slot % len(plan.kind)]] not in texts_held[first_slot]:
+                wrong.append(slot)
+    return bodies, wrong
+
+
+def large_replies(events: np.ndarray) -> dict[int, float]:
+    """Their sizes in bytes, by slot."""
+    large = events[events["kind"] == LARGE]
+    return dict(zip(large["slot"].tolist(), large["at"].tolist(), strict=True))
 
 
 def waiting_slots(haproxy_log: Iterable[bytes]) -> set[int]:
     return {int(found[1]) for line in haproxy_log if (found := STILL_WAITING.search(line))}
 
 
-def own_lag_ms(plan: Plan, events: np.ndarray) -> Floats:
-    """How late each measured request left, not counting any wait for a free connection."""
-    sent = (events["kind"] == SENT) & inside(events["at"], (plan.load.warmup_s, np.inf))
-    lag_ms: Floats = events["value"][sent] * LAG_UNIT_MS
+def own_lag_ms(events: np.ndarray) -> Floats:
+    """How late each request left, not counting any wait for a free connection."""
+    lag_ms: Floats = events["value"][events["kind"] == SENT] * LAG_UNIT_MS
     return lag_ms
 
 
-def build_history(plan: Plan, events: np.ndarray, waiting: Collection[int], bodies: dict[int, bytes]) -> History:
+def build_history(
+    plan: Plan, events: np.ndarray, waiting: Collection[int], bodies: dict[int, bytes], wrong: list[int]
+) -> History:
     load = plan.load
     sent_at = events["at"][events["kind"] == SENT]
-    replies = events[events["kind"] >= REPLY]
+    replies = events[(events["kind"] >= REPLY) & (events["kind"] <= WRONG_REPLY)]
     if not len(sent_at):
         raise CannotMeasure("nothing was measured: wrk sent no request")
     count = len(plan.joins_s) if load.open_loop else len(sent_at)
@@ -57,6 +74,7 @@ def build_history(plan: Plan, events: np.ndarray, waiting: Collection[int], bodi
     done_s[slots] = replies["at"] - load.warmup_s
     status, replica, mark = np.zeros(count, np.uint16), np.zeros(count, np.uint8), np.zeros(count, np.uint8)
     status[slots], replica[slots], mark[slots] = replies["value"], replies["replica"], replies["kind"]
+    mark[wrong] = WRONG_REPLY
     # Rounded, so that a request due on a phase's edge is on its right side.
     due_s = np.round(plan.joins_s - load.warmup_s, 9) if load.open_loop else sent_s
     kind, key, number, session = (np.resize(one, count) for one in (plan.kind, plan.key, plan.number, plan.session))

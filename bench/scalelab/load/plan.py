@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from scalelab.analysis.history import Floats, Integers
-from scalelab.definition.workload import Call, Keys, Load, fill
+from scalelab.definition.workload import Keys, Load
 from scalelab.load import schedule
+from scalelab.load.cookies import Jar
 
 # wrk keeps its timers in a list, so each further connection costs every request a little.
 DEFAULT_MAX_CONNECTIONS = 2000
@@ -26,19 +28,36 @@ class Plan:
     key: Integers
     number: Integers
     session: Integers
-    cookies: Sequence[str]
+    jars: Sequence[Jar]
+    max_connections: int
 
     @property
     def connections(self) -> int:
         load = self.load
         if not load.open_loop:
             return int(load.peak)
-        # Enough for every request to wait out its deadline.
-        wanted = math.ceil(load.peak * (load.deadline_ms / 1000 + 0.2)) + 10
-        return load.connections or min(wanted, len(self.joins_s) + 1, DEFAULT_MAX_CONNECTIONS)
+        return load.connections or min(self._enough_connections, self.max_connections)
+
+    @property
+    def is_capped(self) -> bool:
+        """The harness gives it fewer connections than it may come to need."""
+        return self.load.open_loop and not self.load.connections and self.connections < self._enough_connections
+
+    @cached_property
+    def _enough_connections(self) -> int:
+        """For every request to wait out its deadline, even in the densest run of arrivals."""
+        open_until_s = self.joins_s + self.load.deadline_ms / 1000 + 0.2
+        densest = (np.searchsorted(self.joins_s, open_until_s) - np.arange(len(self.joins_s))).max(initial=0)
+        return min(int(densest) + 10, len(self.joins_s) + 1)
 
 
-def make_plan(load: Load, seed: int, cookies: Sequence[str] = (), first_number: int = 1) -> Plan:
+def make_plan(
+    load: Load,
+    seed: int,
+    jars: Sequence[Jar] = (),
+    first_number: int = 1,
+    max_connections: int = DEFAULT_MAX_CONNECTIONS,
+) -> Plan:
     random, mix = np.random.default_rng(seed), load.mix
     if load.open_loop:
         joins_s, leaves_s = schedule.arrivals_s(load, random), np.array([])
@@ -65,8 +84,8 @@ def make_plan(load: Load, seed: int, cookies: Sequence[str] = (), first_number: 
         if request.uses("{n}"):
             number[own] = own[original] + first_number
         if request.session:
-            session[own] = random.integers(len(cookies), size=len(own))[original]
-    return Plan(load, joins_s, leaves_s, kind, key, number, session, cookies)
+            session[own] = random.integers(len(jars), size=len(own))[original]
+    return Plan(load, joins_s, leaves_s, kind, key, number, session, jars, max_connections)
 
 
 def _draw_keys(keys: Keys, count: int, random: np.random.Generator) -> Integers:
@@ -78,13 +97,3 @@ def _draw_keys(keys: Keys, count: int, random: np.random.Generator) -> Integers:
     else:
         drawn = random.integers(keys.count, size=count)
     return np.where(random.random(count) < keys.hot_share, 0, drawn) + 1
-
-
-def spell_out(call: Call, key: int, number: int, cookie: str = "") -> tuple[str, dict[str, str], bytes]:
-    """The path, headers and body of one request."""
-    headers = {name.title(): fill(value, key, number) for name, value in call.headers.items()}
-    if call.body:
-        headers.setdefault("Content-Type", "application/json")
-    if cookie:
-        headers["Cookie"] = "; ".join(filter(None, [headers.get("Cookie"), cookie]))
-    return fill(call.path, key, number), headers, fill(call.body, key, number).encode()

@@ -1,21 +1,89 @@
-"""Before the load: open the sessions, and check that each kind of request gets the reply that it should.
+"""Before the load: open the sessions, and check that each kind of request gets the reply that it should."""
 
-`ports` is HAProxy's port, and then a replica's own.
-"""
-
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from scalelab import loopback
-from scalelab.definition.workload import Call, Load
-from scalelab.errors import CannotMeasure, WrongReply
-from scalelab.load.plan import spell_out
+from scalelab.definition.workload import Call, Load, Request
+from scalelab.errors import WrongReply
+from scalelab.load.content import decoded
+from scalelab.load.cookies import Jar, header_for, jar_of
+from scalelab.load.template import Template
 
 CATALOG = [
     {"id": i, "name": f"Product {i}", "description": f"Description for product {i}", "price": round(9.99 + i, 2)}
     for i in range(1, 51)
 ]
+
+
+class Preflight:
+    """`ports` is HAProxy's port, and then a replica's own. A cold service has `patience_s` for each reply."""
+
+    def __init__(self, ports: Sequence[int], load: Load, patience_s: float, first_number: int = 1) -> None:
+        self._ports, self._load, self._patience_s = ports, load, patience_s
+        # The first value of `{n}` that is still unused.
+        self.next_number = first_number
+        self.jars: list[Jar] = []
+        self.saw_interim_reply = False
+
+    def open_sessions(self) -> None:
+        sessions = self._load.sessions
+        for key in range(1, sessions.count + 1) if sessions else ():
+            assert sessions
+            reply = self._call(sessions, "that opens a session", self._numbers(sessions), key)
+            self.jars.append(jar_of(reply.headers.get_all("Set-Cookie", [])))
+            if not self.jars[-1]:
+                raise WrongReply("the request that opens a session set no cookie", sessions.line)
+
+    def check_replies(self, replicas: int, *, shop: bool) -> None:
+        # The first takes 0, so that a load of one kind of request counts from 1.
+        zero = iter([0])
+        for request, name in zip(self._load.mix, self._load.names, strict=True):
+            numbers = itertools.chain(zero, self._numbers(request)) if request.uses("{n}") else itertools.repeat(0)
+            reply = self._check(request, name, numbers, tries=8 * replicas if request.session else 1)
+            if shop and request.line == "GET /api/products" and reply.status == 200:
+                _check_catalog(reply.body)
+
+    def _check(self, request: Request, name: str, numbers: Iterator[int], tries: int) -> loopback.Reply:
+        """A session may be known to one replica alone, so its request gets several tries."""
+        cookies = header_for(self.jars[0], request.path) if request.session else ""
+        try:
+            return self._call(request, f"`{name}`", numbers, 1, cookies)
+        except WrongReply as error:
+            if tries == 1 or isinstance(error.__context__, OSError):
+                raise
+        return self._check(request, name, numbers, tries - 1)
+
+    def _numbers(self, call: Call) -> Iterator[int]:
+        while True:
+            number = self.next_number
+            self.next_number += call.uses("{n}")
+            yield number
+
+    def _call(self, call: Call, name: str, numbers: Iterator[int], key: int, cookies: str = "") -> loopback.Reply:
+        what = f"before the load, the request {name}"
+        try:
+            for port in self._ports:
+                message = Template(call, port, session=bool(cookies)).fill(key, next(numbers), cookies)
+                reply = loopback.exchange(port, message, self._patience_s)
+                # HAProxy holds even a cold first request to the load's deadline. A replica's own port does not.
+                if reply.status != 504 or "X-Replica" in reply.headers:
+                    break
+        except TimeoutError:
+            raise WrongReply(f"{what} got no whole reply in {self._patience_s:.0f} s", call.line) from None
+        except OSError as error:
+            raise WrongReply(f"{what} got no whole reply", f"{call.line}: {error}") from None
+        self.saw_interim_reply |= reply.had_interim
+        if reply.status not in call.expected_statuses:
+            raise WrongReply(f"{what} got the unexpected status {reply.status}", f"{call.line}: {reply.body[:200]!r}")
+        if call.expect_text:
+            body = decoded(reply.body, reply.headers.get("Content-Encoding", ""))
+            if call.expect_text.encode() not in body:
+                detail = f"{call.line} gave a reply without {call.expect_text!r}: {body[:200]!r}"
+                raise WrongReply(f"{what} got a reply without its expect_text", detail)
+        return reply
 
 
 def _check_catalog(body: bytes) -> None:
@@ -24,48 +92,4 @@ def _check_catalog(body: bytes) -> None:
     except msgspec.DecodeError:
         right = False
     if not right:
-        raise WrongReply(f"GET /api/products does not give the 50 products, but {body[:200]!r}")
-
-
-def open_sessions(ports: Sequence[int], load: Load) -> list[str]:
-    """One Cookie header a session."""
-    cookies = []
-    for number in range(1, load.sessions.count + 1) if load.sessions else ():
-        assert load.sessions
-        given = _call(ports, load.sessions, number=number).headers.get_all("Set-Cookie")
-        if not given:
-            raise CannotMeasure(f"{load.sessions.method} {load.sessions.path} set no cookie, so it opens no session.")
-        cookies.append("; ".join(cookie.partition(";")[0] for cookie in given))
-    return cookies
-
-
-def check_replies(ports: Sequence[int], load: Load, cookies: list[str], replicas: int, *, shop: bool) -> None:
-    for request in load.mix:
-        # A session may be known to one replica alone.
-        for tries_left in reversed(range(8 * replicas if request.session else 1)):
-            try:
-                _call(ports, request, cookie=cookies[0] if request.session else "", shop=shop)
-                break
-            except CannotMeasure:
-                if not tries_left:
-                    raise
-
-
-def _call(ports: Sequence[int], call: Call, number: int = 0, cookie: str = "", shop: bool = False) -> loopback.Reply:
-    path, headers, body = spell_out(call, max(1, number), number, cookie)
-    what = f"Before the load, {call.method.upper()} {path}"
-    try:
-        for port in ports:
-            reply = loopback.request(port, path, call.method.upper(), headers, body or None, timeout_s=610)
-            # HAProxy holds even a cold first request to the load's deadline. A replica's own port does not.
-            if reply.status != 504 or "X-Replica" in reply.headers:
-                break
-    except OSError as error:
-        raise CannotMeasure(f"{what} got no reply: {error}") from None
-    if reply.status not in call.expected_statuses:
-        raise WrongReply(f"{what} gave the unexpected status {reply.status}: {reply.body[:200]!r}")
-    if shop and (call.method.upper(), path, reply.status) == ("GET", "/api/products", 200):
-        _check_catalog(reply.body)
-    if call.expect_text.encode() not in reply.body:
-        raise WrongReply(f"{what} gave a reply without {call.expect_text!r}: {reply.body[:200]!r}")
-    return reply
+        raise WrongReply("GET /api/products does not give the 50 products", repr(body[:200]))

@@ -12,14 +12,18 @@ ffi.cdef [[
   void *fopen(const char *path, const char *mode);
   size_t fwrite(const void *data, size_t size, size_t count, void *file);
   int fflush(void *file);
+  typedef struct { int32_t kind, key, number, session; } slot;
 ]]
 
-local START, SENT, REPLY, DEGRADED, WRONG = 0, 1, 2, 3, 4
+local START, SENT, REPLY, DEGRADED, WRONG, INTERIM, LARGE = 0, 1, 2, 3, 4, 5, 6
+local KEY, NUMBER, COOKIE, LENGTH, SLOT = 1, 2, 3, 4, 5
 local PARKED_MS, EARLY_S, NEVER = 86400000, 0.002, math.huge
+local WRITE_FAILED, LARGE_BYTES, REMEMBERED_BYTES = 74, 262144, 32e6
 
 local plan, events, bodies, idle_request, start
-local order, order_count, joins, join_count, leaves, leave_count
-local heads, tails, expected, kept, anchors, replicas = {}, {}, {}, {}, {}, {}
+local slots, slot_count, joins, join_count, leaves, leave_count
+local kinds, anchors, replicas, values = {}, {}, {}, {}
+local first_with_body, remembered_bytes = {}, 0
 local claimed, joined, left, slot, outstanding, returning = 0, 0, 0, 0, 0, 0
 local claimed_at, thinking, first_thinker, next_thinker = {}, {}, 0, 0
 local instant, event = ffi.new("instant"), ffi.new("event")
@@ -29,9 +33,28 @@ local function now()
   return tonumber(instant.seconds) + tonumber(instant.nanoseconds) * 1e-9
 end
 
+local function write(file, data, size)
+  if size > 0 and ffi.C.fwrite(data, size, 1, file) ~= 1 then os.exit(WRITE_FAILED) end
+end
+
+local function flush()
+  if ffi.C.fflush(nil) ~= 0 then os.exit(WRITE_FAILED) end
+end
+
 local function log(kind, at, number, value, replica)
   event.kind, event.at, event.slot, event.value, event.replica = kind, at, number, value, replica
-  ffi.C.fwrite(event, ffi.sizeof(event), 1, events)
+  write(events, event, ffi.sizeof(event))
+end
+
+-- A body that has come before is logged as the slot that first had it.
+local function log_body(number, encoding, body)
+  local first = first_with_body[body]
+  local head = string.format("%d %d %d %s\n", number, first or number, first and 0 or #body, encoding)
+  write(bodies, head, #head)
+  if first then return end
+  write(bodies, body, #body)
+  if remembered_bytes > REMEMBERED_BYTES then first_with_body, remembered_bytes = {}, 0 end
+  first_with_body[body], remembered_bytes = number, remembered_bytes + #body + 100
 end
 
 local function read_array(path, ctype)
@@ -45,20 +68,41 @@ function init(args)
   local file = assert(io.open(folder .. "/requests", "rb"))
   local function number() return tonumber(file:read("*l")) end
   local function text() return file:read(number()) or "" end
-  plan = { clock = number(), lead_s = number(), think_s = number(), end_s = number() }
+  plan = { clock = number(), lead_s = number(), think_s = number(), end_s = number(), keep = number() == 1 }
   plan.start = tonumber(args[2])
   idle_request = text()
   for index = 0, number() - 1 do
-    kept[index] = number() == 1
-    heads[index] = text()
-    tails[index] = text()
-    expected[index] = text()
+    local kind = { expected = text(), body_bytes = number(), body_keys = number(), body_numbers = number() }
+    kind.pieces, kind.fields, kind.places, kind.cookies = {}, {}, {}, {}
+    for place = 1, number() do
+      local field = number()
+      kind.pieces[place] = field == 0 and text() or ""
+      if field > 0 then kind.fields[#kind.fields + 1], kind.places[#kind.places + 1] = field, place end
+    end
+    for _ = 1, number() do
+      local session = number()
+      kind.cookies[session] = text()
+    end
+    kinds[index] = kind
   end
-  order, order_count = read_array(folder .. "/order", "uint32_t")
+  slots, slot_count = read_array(folder .. "/slots", "slot")
   joins, join_count = read_array(folder .. "/joins", "double")
   leaves, leave_count = read_array(folder .. "/leaves", "double")
   events = ffi.C.fopen(folder .. "/events", "wb")
-  bodies = assert(io.open(folder .. "/bodies", "wb"))
+  bodies = ffi.C.fopen(folder .. "/bodies", "wb")
+  if events == nil or bodies == nil then os.exit(WRITE_FAILED) end
+end
+
+local function spell_out(number)
+  local own = slots[number % slot_count]
+  local kind = kinds[own.kind]
+  local pieces = kind.pieces
+  if #pieces == 3 then return string.format("%s%d%s", pieces[1], number, pieces[3]) end
+  values[KEY], values[NUMBER] = string.format("%d", own.key), string.format("%d", own.number)
+  values[LENGTH] = kind.body_bytes + kind.body_keys * #values[KEY] + kind.body_numbers * #values[NUMBER]
+  values[COOKIE], values[SLOT] = kind.cookies[own.session], number
+  for index, field in ipairs(kind.fields) do pieces[kind.places[index]] = values[field] end
+  return table.concat(pieces)
 end
 
 local function wait_ms(seconds) return math.max(0, math.ceil(seconds * 1000)) end
@@ -67,7 +111,7 @@ function delay()
   if not start then
     start = plan.start or now() + plan.lead_s
     log(START, start, 0, 0, 0)
-    ffi.C.fflush(events)
+    flush()
   end
   local at = now() - start
   if returning > 0 then
@@ -85,6 +129,7 @@ function delay()
     return wait_ms(joins[claimed - 1] - at)
   end
   if joined == join_count and outstanding == 0 and returning == 0 and first_thinker == next_thinker then
+    flush()
     os.exit(0)
   end
   return PARKED_MS
@@ -112,19 +157,24 @@ function request()
   end
   -- The generator's own lateness, in units of 10 microseconds.
   log(SENT, at, slot, math.min(65535, math.max(0, at - could_send_at) * 1e5), 0)
-  local index = order[slot % order_count]
   slot, outstanding = slot + 1, outstanding + 1
-  return string.format("%s%d%s", heads[index], slot - 1, tails[index])
+  return spell_out(slot - 1)
 end
 
 function response(status, headers, body)
+  if status < 200 then return log(INTERIM, 0, 0, status, 0) end
   local number = tonumber(headers["x-slot"])
   if not number then return end
-  local at, index, name = now() - start, order[number % order_count], headers["x-replica"] or ""
+  local at, name = now() - start, headers["x-replica"] or ""
   replicas[name] = replicas[name] or tonumber(name:match("^api%-(%d+)$")) or 0
+  local expected, encoding = kinds[slots[number % slot_count].kind].expected, headers["content-encoding"]
   local kind = headers["x-degraded"] and DEGRADED or REPLY
-  if kind == REPLY and not body:find(expected[index], 1, true) then kind = WRONG end
+  -- Python looks for the text in a compressed body.
+  if not encoding and not body:find(expected, 1, true) then kind = WRONG end
   log(kind, at, number, status, replicas[name])
-  if kept[index] then bodies:write(number, " ", #body, "\n", body) end
+  if plan.keep or (encoding and expected ~= "") then log_body(number, encoding or "", body) end
+  if #body > LARGE_BYTES then log(LARGE, #body, number, 0, 0) end
   finish_one()
 end
+
+function done() flush() end

@@ -11,11 +11,11 @@ from scalelab.definition.workload import Load
 
 def _segments(load: Load) -> Iterator[tuple[float, float, float, float]]:
     """Start, duration, and the level at each end. Warm-up runs at the level that the first stage begins with."""
-    first = load.course[0]
+    first = load.all_stages[0]
     start_s, level = load.warmup_s, 0 if first.ramp else first.level
     if load.warmup_s:
         yield 0, load.warmup_s, level, level
-    for stage in load.course:
+    for stage in load.all_stages:
         yield start_s, stage.duration_s, level if stage.ramp else stage.level, stage.level
         start_s, level = start_s + stage.duration_s, stage.level
 

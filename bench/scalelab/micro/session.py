@@ -1,5 +1,6 @@
 """Run the microbenchmarks. pyperf measures; the judging is ours, with one value a process."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import NamedTuple, Self
 import pyperf
 
 from scalelab.analysis.statistics import significant
+from scalelab.collectors.machine import MachineWatch
 from scalelab.definition.experiment import Arm
 from scalelab.definition.metrics import Figure
 from scalelab.definition.settings import resolve
@@ -20,8 +22,8 @@ from scalelab.hosts.linux import Placement
 from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
 from scalelab.report.progress import Progress
-from scalelab.results.format import Outline, Trial, Trials
-from scalelab.run.rounds import stamped
+from scalelab.results.format import Machine, Outline, Trial, Trials
+from scalelab.run.rounds import with_metadata
 from scalelab.stack.code import Code
 from scalelab.stack.replicas import Shop
 from scalelab.stack.stack import Stack, StackOptions
@@ -46,10 +48,10 @@ class Session(ExitStack):
     def __init__(self, workspace: Workspace, code: Code, folder: Path) -> None:
         super().__init__()
         self._workspace, self._code, self._folder = workspace, code, folder
-        self._placement = Placement.pinned(1)
+        self.placement = Placement.pinned(1)
 
     def __enter__(self) -> Self:
-        options = StackOptions(self._folder, self._code, self._placement, stores_only=True)
+        options = StackOptions(self._folder, self._code, self.placement, stores_only=True)
         self._stack = self.enter_context(Stack(self._workspace, Arm(NAME, resolve({}), Load()), options))
         return self
 
@@ -60,7 +62,7 @@ class Session(ExitStack):
         options = ["--worker", "--loops=1", "--warmups=1", "--values=5", "--quiet", f"--append={output}"]
         launch = Launch("pyperf", [self._code.python, "-P", cases, *options, *arms], shop.env(1), ready_timeout_s=120)
         seeded = {**launch.env, "PYTHONHASHSEED": str(number)}
-        self._workspace.run(replace(launch, env=seeded, cores=self._placement.service), self._folder)
+        self._workspace.run(replace(launch, env=seeded, cores=self.placement.service), self._folder)
         timings = []
         for benchmark in pyperf.BenchmarkSuite.load(str(output)):
             arm, case = benchmark.get_name().split()
@@ -74,13 +76,18 @@ def run(workspace: Workspace, testbed: str, run_folder: Path, progress: Progress
     try:
         with Session(workspace, Code(), run_folder / NAME) as session:
             for number in range(1, PROCESSES + 1):
-                with progress.step(f"{NAME}: process {number} of {PROCESSES}", PROCESS_S):
+                with (
+                    progress.step(f"{NAME}: process {number} of {PROCESSES}", PROCESS_S),
+                    MachineWatch(session.placement.service) as watch,
+                ):
                     timings = session.time_once(CASES, number, list(ARMS))
+                machine = Machine(significant(watch.probe_us, 4), cpu_share=1)
                 for arm in ARMS:
                     figures = {one.figure: significant(one.call_us, 6) for one in timings if one.arm == arm}
-                    trials.append(Trial(arm=arm, round=number, seed=number, figures=figures))
+                    trials.append(Trial(arm=arm, round=number, seed=number, figures=figures, machine=machine))
     except CannotMeasure as error:
-        trials.append(Trial(arm="after", round=0, seed=0, invalid=str(error)))
+        print(error, file=sys.stderr)
+        trials.append(Trial(arm="after", round=0, seed=0, invalid=error.reason))
     question = "What does each pattern's own code cost a call, and what does the whole request cost in process?"
     outline = Outline(title="Microbenchmarks", question=question, timing="cpu", arms=ARMS, phases={}, claims=[])
-    return stamped(NAME, sha256(CASES.read_bytes()).hexdigest()[:16], outline, testbed, trials)
+    return with_metadata(NAME, sha256(CASES.read_bytes()).hexdigest()[:16], outline, testbed, trials)

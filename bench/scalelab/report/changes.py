@@ -1,43 +1,48 @@
-"""What moved between two sets of results, worst first, and the formats that it can be written in."""
+"""Changes as the rows of a table, worst first."""
 
 import math
 from collections.abc import Sequence
 
-from scalelab.analysis.comparison import Change, Comparison
-from scalelab.analysis.statistics import significant
+from scalelab.analysis.comparison import Comparison
+from scalelab.analysis.rule import Change
+from scalelab.analysis.statistics import digits_for, significant
+from scalelab.definition.metrics import metric_of
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.wording import amount
 
 
 def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findings:
-    moved = [change for one in comparisons for change in one.moved]
-    doubts = [change for one in comparisons for change in one.changes if change.doubtful and change.claimed]
-    listed = sorted(moved + doubts, key=lambda change: -change.severity)
-    compared = sum(len(comparison.changes) for comparison in comparisons)
-    undecided = sum(change.judgement == "inconclusive" for one in comparisons for change in one.changes)
+    figures = [(comparison.experiment, one) for comparison in comparisons for one in comparison.figures]
+    listed = [(experiment, one) for experiment, one in figures if one.moved or one.doubtful]
+    listed.sort(key=lambda pair: -pair[1].change.severity)
     notes = [f"{one.experiment}: not comparable: {reason}." for one in comparisons for reason in one.not_comparable]
-    if suspects := dict.fromkeys(one.experiment for one in moved if one.suspicion and one.judgement == "regression"):
+    if doubts := dict.fromkeys(experiment for experiment, one in listed if one.doubtful):
         notes.append(
-            "A move that a slower day can explain is only a suspicion. To settle it, run: "
-            f"scalelab gate --base {base} {' '.join(suspects)}"
+            "A figure moved by more than the machine's drift explains, but too noisily to be sure. To settle it, run: "
+            f"scalelab gate --base {base} {' '.join(doubts)}"
         )
-    headline = f"{len(moved) or 'None'} of {compared} compared figures moved beyond noise."
-    if undecided:
-        headline += f" {undecided} were too noisy to rule out a move as large as their tolerance."
-    return Findings(headline if compared else "Nothing was comparable.", [_finding(one) for one in listed], notes)
+    headline = f"{sum(one.moved for _, one in figures) or 'None'} of {len(figures)} compared figures surely moved."
+    if undecided := sum(one.change.judgement == "inconclusive" for _, one in figures):
+        headline += f" For {undecided}, noise or the machine's drift could hide a move as large as the tolerance."
+    findings = [finding_of(f"{experiment}/{one.arm}", one.change) for experiment, one in listed]
+    return Findings(headline if figures else "Nothing was comparable.", findings, notes)
 
 
-def _finding(change: Change) -> Finding:
-    ends = [significant(100 * end / change.old) if change.old and math.isfinite(end) else None for end in change.change]
+def finding_of(benchmark: str, change: Change, note: str = "") -> Finding:
+    unit = metric_of(change.figure).unit
+    percent, low, high = (
+        significant(100 * end / change.old) if change.old and math.isfinite(end) else None for end in change.interval
+    )
+    old, new = (significant(one, digits_for(one, 1) if unit == "share" else 3) for one in (change.old, change.new))
     return Finding(
-        benchmark=f"{change.experiment}/{change.arm}",
+        benchmark=benchmark,
         figure=change.figure,
-        unit=change.unit,
-        old=significant(change.old),
-        new=significant(change.new),
-        change_percent=ends[0],
-        low_percent=ends[1],
-        high_percent=ends[2],
-        verdict="suspicion" if change.suspicion and change.judgement == "regression" else change.judgement,
-        note="" if change.old else f"by {amount(change.change.value, change.unit)}",
+        unit=unit,
+        old=old,
+        new=new,
+        change_percent=percent,
+        low_percent=low,
+        high_percent=high,
+        verdict=change.judgement,
+        note=note or (f"by {amount(change.new, unit)}" if change.new and not change.old else ""),
     )

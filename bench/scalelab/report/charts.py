@@ -43,13 +43,9 @@ def _path(x: Axis, y: Axis, points: Points) -> str:
     return path
 
 
-def _valid(trials: Trials, arm: str) -> list[Trial]:
-    return [trial for trial in trials.trials if trial.arm == arm and not trial.invalid]
-
-
 def timelines(trials: Trials) -> tuple[dict[str, tuple[Chart, Chart]], list[str]]:
     """Each arm's outcomes and latency, over all rounds and on shared axes; and the faults that the marks stand for."""
-    found = {arm: [trial for trial in _valid(trials, arm) if trial.timeline] for arm in trials.outline.arms}
+    found = {arm: [trial for trial in trials.valid(arm) if trial.timeline] for arm in trials.outline.arms}
     merged = {arm: _merge([t.timeline for t in own if t.timeline]) for arm, own in found.items() if own}
     if not merged:
         return {}, []
@@ -107,7 +103,7 @@ def _stacked(x: Axis, y: Axis, step_s: float, rates: Mapping[str, list[float]]) 
 
 
 def percentiles(trials: Trials) -> Chart | None:
-    series = {arm: _by_percentile(_valid(trials, arm)) for arm in trials.outline.arms}
+    series = {arm: _by_percentile(trials.valid(arm)) for arm in trials.outline.arms}
     latencies_ms = [latency_ms for points in series.values() for _, latency_ms in points]
     title = "Latency of answers, by percentile"
     return line_chart(title, axes.PERCENTILES, axes.log_ms(latencies_ms), series) if latencies_ms else None
@@ -134,7 +130,7 @@ def shares(trials: Trials) -> dict[str, dict[str, dict[str, float]]]:
     for title, prefix in (("Replies by replica", "api-"), ("Reads by Redis shard", "redis-")):
         totals: dict[str, Counter[str]] = {arm: Counter() for arm in trials.outline.arms}
         for arm, total in totals.items():
-            for trial in _valid(trials, arm):
+            for trial in trials.valid(arm):
                 total.update({name: count for name, count in trial.spread.items() if name.startswith(prefix)})
         if any(len(total) > 1 for total in totals.values()):
             found[title] = {arm: {k: n / (own.total() or 1) for k, n in own.items()} for arm, own in totals.items()}

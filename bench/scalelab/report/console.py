@@ -11,7 +11,7 @@ PIPED_WIDTH = 160
 COLOURS = {
     **dict.fromkeys(("holds", "pass", "passed", "improvement", "accepted"), "green"),
     **dict.fromkeys(("refuted", "regression", "invalid"), "bold red"),
-    **dict.fromkeys(("inconclusive", "suspicion"), "yellow"),
+    **dict.fromkeys(("inconclusive",), "yellow"),
 }
 
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from scalelab.errors import printable
 from scalelab.report.console import coloured, console, table
 from scalelab.report.wording import amount, number
 
@@ -30,7 +31,8 @@ class Finding:
         sides = ("" if one is None else amount(one, self.unit) for one in (self.old, self.new))
         low, high = _percent(self.low_percent), _percent(self.high_percent)
         interval = f"{low} to {high}" if low and high else ""
-        return [self.benchmark, self.figure, *sides, _percent(self.change_percent), interval, self.verdict, self.note]
+        cells = [self.benchmark, self.figure, *sides, _percent(self.change_percent), interval, self.verdict, self.note]
+        return list(map(_plain, cells))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Findings:
                 rows.add_row(*cells, coloured(verdict), note)
             if self.findings:
                 console().print(rows, "", sep="\n")
-            console().print(self.headline, *self.notes, sep="\n", soft_wrap=True)
+            console().print(*map(_plain, [self.headline, *self.notes]), sep="\n", soft_wrap=True)
 
     def markdown(self) -> str:
         rows = [[escape_markdown(cell) for cell in finding.cells()] for finding in self.findings]
@@ -63,7 +65,9 @@ class Findings:
         suite = ElementTree.Element("testsuite", {k: str(n) for k, n in totals.items()}, name="scalelab")
         suite.set("tests", str(len(tags)))
         for finding, tag in zip(self.findings, tags, strict=True):
-            case = ElementTree.SubElement(suite, "testcase", classname=finding.benchmark, name=_plain(finding.figure))
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=_plain(finding.benchmark), name=_plain(finding.figure)
+            )
             if tag:
                 ElementTree.SubElement(case, tag, message=_plain(" ".join(filter(None, finding.cells()[2:]))))
         document: bytes = ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True)
@@ -79,7 +83,7 @@ def escape_markdown(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\x00-\x1f]+", " ", text)
+    return printable(" ".join(text.split()))
 
 
 def _percent(value: float | None) -> str:

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from scalelab.analysis.verdicts import exit_code
+from scalelab.analysis.verdicts import verdict_of
 from scalelab.definition.metrics import metric_of
-from scalelab.report.wording import VERDICTS, amount
+from scalelab.report.wording import amount
 from scalelab.results.format import Summary, Trials
 
-WORDS = {"db": "database", "rps": "", "ms": "", "us": "", "mb": "", "s": "", "per": "a", "cpu": "CPU time"}
+WORDS = {"db": "database", "rps": "", "ms": "", "us": "", "mb": "", "s": "", "cpu": "CPU time"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Headline:
     def label(self) -> str:
         """The figure's key in words."""
         metric, *narrowings = re.split(r"(?=[@/#])", self.figure)
-        metric = re.sub(r"^(ok|answered)_(p\d+)", r"\2", metric.replace("_per_s", "_a_second"))
+        metric = re.sub(r"^(ok|answered)_(p\d+)", r"\2", metric.replace("_per_s", "_per_second"))
         words = " ".join(filter(None, (WORDS.get(word, word) for word in metric.split("_"))))
         return words + (f" ({', '.join(part[1:] for part in narrowings)})" if narrowings else "")
 
@@ -39,5 +39,5 @@ def headline_of(trials: Trials, summary: Summary) -> Headline:
         amount(summary.arms[arm][figure].value, metric_of(figure).unit) if figure in summary.arms[arm] else "-"
         for arm in (arms[0], after_arm)
     )
-    verdict = VERDICTS[exit_code(trials, summary)] if claims or trials.invalid else "no claims"
+    verdict = verdict_of(trials, summary)
     return Headline(figure, arms[0], after_arm, before if len(arms) > 1 else "-", after, verdict)

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalelab.analysis.sequential import Round
 from scalelab.definition.metrics import metric_of
+from scalelab.errors import printable
 from scalelab.report import charts, wording
 from scalelab.report.findings import Findings
 from scalelab.report.headline import Headline, headline_of
@@ -56,10 +57,16 @@ class Section:
         }
 
     @property
+    def failures(self) -> list[list[str]]:
+        return wording.failure_rows(self.trials)
+
+    @property
     def history(self) -> tuple[list[tuple[Version, str]], charts.Chart | None]:
         headline = self.headline
         unit = metric_of(headline.figure).unit
-        found = [(one, one.summary.arms.get(headline.after_arm, {}).get(headline.figure)) for one in self.past]
+        since = min(metric_of(headline.figure).redefined_in, self.summary.schema_version)
+        alike = (one for one in self.past if one.summary.schema_version >= since)
+        found = [(one, one.summary.arms.get(headline.after_arm, {}).get(headline.figure)) for one in alike]
         values = [(version, estimate.value) for version, estimate in found if estimate]
         scaled = [value * (100 if unit == "share" else 1) for _, value in values]
         title = f"{headline.label} of {headline.after_arm}, by commit"
@@ -83,7 +90,7 @@ def render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     pages.globals |= {"charts": charts, "amount": wording.amount}
-    return pages.get_template(template).render(values) + "\n"
+    return printable(pages.get_template(template).render(values)) + "\n"
 
 
 def results_page(testbeds: Sequence[Testbed]) -> str:

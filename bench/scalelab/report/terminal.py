@@ -5,10 +5,15 @@ from collections.abc import Iterator, Mapping
 from rich.table import Table
 from rich.text import Text
 
+from scalelab.analysis.verdicts import unanswered_arms
 from scalelab.definition.metrics import metric_of
+from scalelab.errors import printable
 from scalelab.report.console import coloured, console, table
-from scalelab.report.wording import amount, claim_cells
+from scalelab.report.wording import amount, claim_cells, failure_rows
 from scalelab.results.format import Summary, Trials
+
+# The method and path by arm and request. Results do not hold them.
+RequestLines = Mapping[tuple[str, str], str]
 
 
 def figures_table(arms: Mapping[str, Mapping[str, float]]) -> Table:
@@ -20,18 +25,33 @@ def figures_table(arms: Mapping[str, Mapping[str, float]]) -> Table:
     return figures
 
 
-def result_tables(trials: Trials, summary: Summary) -> Iterator[Text | Table]:
+def failures_table(rows: list[list[str]], lines: RequestLines) -> Table:
+    failures = table("arm", "request", "outcome", "status", "count", "of all", numeric=range(3, 6))
+    for arm, request, *cells in rows:
+        line = lines.get((arm, request))
+        failures.add_row(arm, f"{request} ({printable(line[:60])})" if line else request, *cells)
+    return failures
+
+
+def result_tables(trials: Trials, summary: Summary, lines: RequestLines) -> Iterator[Text | Table]:
     yield Text(f"\n{summary.experiment}: {summary.title}\n", style="bold")
     if any(summary.arms.values()):
         yield figures_table({arm: {key: one.value for key, one in own.items()} for arm, own in summary.arms.items()})
-    if summary.claims and not trials.invalid:
+    if rows := failure_rows(trials):
+        yield from (Text(), failures_table(rows, lines))
+    if summary.claims and (not trials.invalid or any(claim.verdict == "refuted" for claim in summary.claims)):
         claims = table("claim", "measured", "95% interval", "theory", "verdict", numeric=range(1, 4))
         for claim, judged in zip(trials.outline.claims, summary.claims, strict=True):
             claims.add_row(*claim_cells(claim, judged), coloured(judged.verdict))
         yield from (Text(), claims)
 
 
-def print_result(trials: Trials, summary: Summary) -> None:
-    console().print(*result_tables(trials, summary))
+def print_result(trials: Trials, summary: Summary, lines: RequestLines, detail: str = "") -> None:
+    """`detail` goes with the reason of the last invalid trial."""
+    console().print(*result_tables(trials, summary, lines))
+    problems = [f"{key} is missing: {why}" for trial in trials.trials for key, why in trial.missing.items()]
+    problems += [f"Could not measure arm `{arm}`: no request was answered." for arm in unanswered_arms(trials)]
     for trial in trials.invalid[-1:]:
-        console(stderr=True).print(f"Could not measure arm `{trial.arm}`: {trial.invalid}", soft_wrap=True)
+        problems.append(f"Could not measure arm `{trial.arm}`: {trial.invalid}{f': {detail}' if detail else ''}")
+    for problem in dict.fromkeys(problems):
+        console(stderr=True).print(printable(problem), soft_wrap=True)

@@ -1,31 +1,30 @@
 """Numbers and verdicts in words, the same in every kind of report."""
 
-from scalelab.definition.metrics import metric_of
-from scalelab.errors import Exit
-from scalelab.results.format import Claim, Estimate, Judged
+from collections import Counter
 
-VERDICTS = {
-    Exit.PASSED: "passed",
-    Exit.REFUTED: "refuted",
-    Exit.NOT_MEASURED: "invalid",
-    Exit.INCONCLUSIVE: "inconclusive",
-}
+from scalelab.analysis.statistics import digits_for
+from scalelab.definition.metrics import metric_of
+from scalelab.errors import printable
+from scalelab.results.format import Claim, Estimate, Judged, Trials
+
 SUFFIXES = {"ms": " ms", "us": " us", "s": " s", "/s": "/s", "MB": " MB", "ratio": "x", "share": "%"}
 
 
-def number(value: float) -> str:
-    value = float(f"{value:.3g}")
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.6f}".rstrip("0").rstrip(".")
+def number(value: float, digits: int = 3) -> str:
+    value = float(f"{value:.{digits}g}")
+    return f"{value:,.{min(10, digits + 3)}f}".rstrip("0").rstrip(".")
 
 
-def amount(value: float, unit: str, *, suffix: bool = True) -> str:
-    return number(value * 100 if unit == "share" else value) + (SUFFIXES.get(unit, "") if suffix else "")
+def amount(value: float, unit: str, *bounds: float, suffix: bool = True) -> str:
+    """With enough digits to tell it from each bound. A share is never rounded up to all."""
+    digits = digits_for(value, *bounds, *([1] if unit == "share" else []))
+    return number(value * 100 if unit == "share" else value, digits) + (SUFFIXES.get(unit, "") if suffix else "")
 
 
-def interval(estimate: Estimate | Judged, unit: str) -> str:
+def interval(estimate: Estimate | Judged, unit: str, *bounds: float) -> str:
     if estimate.low is None or estimate.high is None or estimate.low == estimate.high:
         return ""
-    return f"{amount(estimate.low, unit, suffix=False)} to {amount(estimate.high, unit, suffix=False)}"
+    return " to ".join(amount(end, unit, *bounds, suffix=False) for end in (estimate.low, estimate.high))
 
 
 def unit_of(claim: Claim) -> str:
@@ -35,5 +34,35 @@ def unit_of(claim: Claim) -> str:
 def claim_cells(claim: Claim, judged: Judged) -> list[str]:
     """The claim, what was measured, its interval, and what theory says."""
     unit = unit_of(claim)
-    value, theory = ("" if one is None else amount(one, unit) for one in (judged.value, judged.theory))
-    return [judged.claim, value or "no samples", "every trial" if claim.every_trial else interval(judged, unit), theory]
+    bounds = [bound for bound in (claim.at_least, claim.at_most) if bound is not None]
+    value = "no samples" if judged.value is None else amount(judged.value, unit, *bounds)
+    spread = "every trial" if claim.every_trial else interval(judged, unit, *bounds)
+    if judged.requests_needed:
+        spread = f"needs {judged.requests_needed:,} requests"
+    return [printable(judged.claim), value, spread, "" if judged.theory is None else amount(judged.theory, unit)]
+
+
+def failure_in_words(request: str, outcome: str, status: int | None, count: int) -> str:
+    return f"{count:,} of `{request}` {outcome.replace('_', ' ')}{f' with status {status}' if status else ''}"
+
+
+def failure_rows(trials: Trials) -> list[list[str]]:
+    """Arm, request, outcome, status, count and share of the arm's requests, over all valid trials."""
+    rows = []
+    for arm in trials.outline.arms:
+        counts: Counter[tuple[str, str, int | None]] = Counter()
+        for trial in trials.valid(arm):
+            counts.update({(one.request, one.outcome, one.status): one.count for one in trial.failures})
+        total = sum(sum(trial.counts.values()) for trial in trials.valid(arm))
+        rows += [
+            [
+                arm,
+                request,
+                outcome.replace("_", " "),
+                str(status or "none"),
+                f"{count:,}",
+                amount(count / total, "share"),
+            ]
+            for (request, outcome, status), count in counts.most_common()
+        ]
+    return rows

@@ -9,7 +9,7 @@ import msgspec
 
 from scalelab.definition.metrics import metric_of
 from scalelab.errors import BadInput
-from scalelab.results.format import SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
+from scalelab.results.format import READABLE_VERSIONS, SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
 
 T = TypeVar("T")
 TRIALS_SUFFIX = ".trials.json"
@@ -45,19 +45,27 @@ def encode_trials(trials: Trials) -> bytes:
 
 def check_version(raw: bytes, where: object) -> None:
     version = _parse(raw, Versioned, where).schema_version
-    if version != SCHEMA_VERSION:
-        raise BadInput(f"{where}: schema_version is {version!r}, and this scalelab reads {SCHEMA_VERSION}. Upgrade it.")
+    if version not in READABLE_VERSIONS:
+        reads = f"this scalelab reads up to {SCHEMA_VERSION}"
+        raise BadInput(f"{where}: schema_version is {version!r}, and {reads}. Upgrade it.")
 
 
 def decode(raw: bytes, shape: type[T], where: object) -> T:
     check_version(raw, where)
     result = _parse(raw, shape, where)
-    for key in {key for trial in result.trials for key in trial.figures} if isinstance(result, Trials) else ():
+    for key in _figure_keys(result):
         try:
             metric_of(key)
         except KeyError:
             raise BadInput(f"{where}: this scalelab does not know the figure `{key}`. Upgrade it.") from None
     return result
+
+
+def _figure_keys(result: object) -> set[str]:
+    if isinstance(result, Trials):
+        claimed = {claim.subject.figure for claim in result.outline.claims}
+        return claimed | {key for trial in result.trials for key in trial.figures}
+    return {key for figures in result.arms.values() for key in figures} if isinstance(result, Summary) else set()
 
 
 def _parse(raw: bytes, shape: type[T], where: object) -> T:
@@ -68,7 +76,7 @@ def _parse(raw: bytes, shape: type[T], where: object) -> T:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.parent / f".{path.name}.{os.getpid()}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

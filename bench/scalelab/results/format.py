@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+READABLE_VERSIONS = (1, 2)
 BUCKET_GROWTH = 1.1
 
 Timing = Literal["delay", "cpu"]
@@ -30,6 +31,8 @@ class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     theory: float | None = None
     every_trial: bool = False
     timing: bool = False
+    # It is about the requests that were measured, and not about all that could be made.
+    descriptive: bool = False
 
 
 class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -41,6 +44,8 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     arms: dict[str, dict[str, str]]
     phases: dict[str, tuple[float, float]]
     claims: list[Claim]
+    # By arm, a hash of what it asks of the service.
+    workloads: dict[str, str] = {}
 
 
 class Timeline(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,6 +54,22 @@ class Timeline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     step_s: float
     outcomes: dict[str, list[int]]
     answered_p95_ms: list[float | None]
+
+
+class Failure(Struct, frozen=True):
+    """Requests of one name that ended alike, and not `ok`. With no reply there is no status."""
+
+    request: str
+    outcome: str
+    status: int | None
+    count: int
+
+
+class Machine(Struct, frozen=True):
+    """The CPU time of a fixed piece of work during the trial, and how much of its latency was CPU time at most."""
+
+    probe_us: float
+    cpu_share: float
 
 
 class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -65,9 +86,11 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     spread: dict[str, int] = {}
     faults: list[tuple[float, str]] = []
     send_lag_p99_ms: float | None = None
-
-    def spoilt(self, reason: str | None) -> "Trial":
-        return structs.replace(self, invalid=reason)
+    # By figure: why it has no value, and the number of requests behind a share or a percentile.
+    missing: dict[str, str] = {}
+    sample_sizes: dict[str, int] = {}
+    failures: list[Failure] = []
+    machine: Machine | None = None
 
 
 class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,13 +107,17 @@ class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):
     quick: bool = False
     trials: list[Trial]
 
+    def valid(self, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.arm == arm and not trial.invalid]
+
     def samples(self, operand: Operand) -> dict[int, float]:
         """A figure's value in each round whose trial was valid and has it."""
-        return {
-            trial.round: trial.figures[operand.figure]
-            for trial in self.trials
-            if trial.arm == operand.arm and not trial.invalid and operand.figure in trial.figures
-        }
+        key = operand.figure
+        return {trial.round: trial.figures[key] for trial in self.valid(operand.arm) if key in trial.figures}
+
+    def requests_behind(self, operand: Operand) -> int:
+        """0 where that is not known."""
+        return sum(trial.sample_sizes.get(operand.figure, 0) for trial in self.valid(operand.arm))
 
     def claimed(self, claim: Claim) -> list[float]:
         """The value that a claim bounds, in each round that has one."""
@@ -125,6 +152,8 @@ class Judged(Struct, frozen=True, kw_only=True, omit_defaults=True):
     high: float | None = None
     theory: float | None = None
     verdict: Verdict
+    # Where too few requests were made to know.
+    requests_needed: int | None = None
 
 
 class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,9 +1,11 @@
 """Earlier versions of the summaries, from git."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from scalelab import git
+from scalelab.errors import BadInput
 from scalelab.results.files import TRIALS_SUFFIX, decode
 from scalelab.results.format import Summary
 
@@ -31,7 +33,8 @@ def versions_in(folder: Path) -> dict[str, list[Version]]:
     contents = git.blobs([f"{commit}:./{name}" for name, commit, _ in places], folder)
     found: dict[str, list[Version]] = {}
     for (name, commit, date), raw in zip(places, contents, strict=True):
-        if raw:
-            version = Version(commit, date, decode(raw, Summary, f"{commit}:{folder / name}"))
+        # A commit cannot be mended, so a broken file in one is passed over.
+        with suppress(BadInput):
+            version = Version(commit, date, decode(raw or b"", Summary, name))
             found.setdefault(name.removesuffix(".json"), []).append(version)
     return found

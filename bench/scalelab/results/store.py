@@ -6,7 +6,7 @@ from pathlib import Path
 from scalelab import git
 from scalelab.errors import BadInput
 from scalelab.results.files import TRIALS_SUFFIX, check_version, decode
-from scalelab.results.format import Summary, Trials
+from scalelab.results.format import Operand, Summary, Trials
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,23 @@ class Result:
     trials: Trials
     summary_bytes: bytes
     trials_bytes: bytes
+
+
+def _check_pair(result: Result, where: object) -> None:
+    summary, trials = result.summary, result.trials
+    stated = (summary.definition, list(summary.arms), [claim.claim for claim in summary.claims])
+    expected = (trials.definition, list(trials.outline.arms), [claim.text for claim in trials.outline.claims])
+    values = [
+        (estimate.value, list(trials.samples(Operand(arm, key)).values()))
+        for arm, figures in summary.arms.items()
+        for key, estimate in figures.items()
+    ]
+    # A summary's values are means of the trials', to three digits.
+    if stated != expected or not all(own and 0.99 * min(own) <= value <= 1.01 * max(own) for value, own in values):
+        raise BadInput(
+            f"{where}.json and its {TRIALS_SUFFIX} file are from different runs. "
+            "Restore both from one commit, or delete both and run the experiment again."
+        )
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class ResultStore:
                     summary,
                     trials,
                 )
+                _check_pair(result, where)
                 found[Path(stem).parent.name or result.trials.testbed, Path(stem).name] = result
         self._check_lone_summaries(experiment, stems)
         return found
@@ -72,10 +90,8 @@ class ResultStore:
             paths = (path for pattern in ("*.json", "*/*.json") for path in self.folder.glob(pattern))
             names = [path.relative_to(self.folder).as_posix() for path in paths]
         else:
-            listed = git.ask("ls-tree", "-rz", "--name-only", self.revision, self._prefix, folder=self._anchor)
-            names = [
-                Path(name).relative_to(self._prefix).as_posix() for name in (listed or b"").decode().split("\0")[:-1]
-            ]
+            listed = git.names("ls-tree", "-rz", "--name-only", self.revision, self._prefix, folder=self._anchor)
+            names = [Path(name).relative_to(self._prefix).as_posix() for name in listed]
         return sorted(name for name in names if not name.startswith("."))
 
     def _read(self, names: list[str]) -> list[bytes | None]:

@@ -1,7 +1,7 @@
 """Run an experiment: its arms take shuffled turns, round after round, each on a fresh stack."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -10,20 +10,20 @@ import msgspec
 
 from scalelab import git
 from scalelab.analysis.digest import digest
-from scalelab.analysis.verdicts import summarise
+from scalelab.analysis.verdicts import summarise, unanswered_arms
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
+from scalelab.load.recording import Needs
 from scalelab.report.progress import Progress
 from scalelab.results.format import SCHEMA_VERSION, Outline, Trial, Trials
-from scalelab.run.trial import Driver
+from scalelab.run.building import build, build_key
+from scalelab.run.trial import Driver, Observation, with_retries
 from scalelab.stack import testbed
 from scalelab.stack.code import Code
-from scalelab.stack.replicas import Addresses, OwnService
 from scalelab.stack.stack import Stack, StackOptions
 
-TRIES = 3
 START_UP_S = 1.5
 
 
@@ -31,7 +31,7 @@ def expected_s(arm: Arm) -> float:
     return START_UP_S + arm.load.warmup_s + arm.load.measured_s
 
 
-def stamped(name: str, definition: str, outline: Outline, testbed_name: str, trials: list[Trial]) -> Trials:
+def with_metadata(name: str, definition: str, outline: Outline, testbed_name: str, trials: list[Trial]) -> Trials:
     return Trials(
         schema_version=SCHEMA_VERSION,
         experiment=name,
@@ -45,65 +45,79 @@ def stamped(name: str, definition: str, outline: Outline, testbed_name: str, tri
     )
 
 
-def build(workspace: Workspace, arm: Arm, folder: Path, logs: Path) -> None:
-    """Run a user's build step, if there is one."""
-    if arm.service and (step := OwnService(arm.service, folder, Addresses("", [], {})).build()):
-        workspace.run(step, logs)
-
-
 def placement_for(experiment: Experiment, arm: Arm) -> Placement:
     return Placement.pinned(arm.settings.stack.service_cores) if experiment.timing == "cpu" else Placement()
 
 
-@dataclass(frozen=True)
 class Runner:
-    workspace: Workspace
-    testbed: str
-    logs: Path
-    progress: Progress
-    metrics_port: int | None = None
+    """For one experiment."""
 
-    def run(self, experiment: Experiment, *, quick: bool = False) -> Trials:
-        trials: list[Trial] = []
-        result = stamped(experiment.name, experiment.definition, experiment.outline, self.testbed, trials)
+    def __init__(
+        self,
+        experiment: Experiment,
+        workspace: Workspace,
+        logs: Path,
+        progress: Progress,
+        metrics_port: int | None = None,
+    ) -> None:
+        self._experiment, self._workspace, self._logs = experiment, workspace, logs / experiment.name
+        self._progress, self._metrics_port = progress, metrics_port
+        self._code, self._needs = Code(folder=experiment.folder), Needs()
+        self._built: str | None = None
+        # What ended the run early. Its detail is for the terminal alone.
+        self.error: CannotMeasure | None = None
+
+    def run(self, testbed_name: str, is_doubtful: Callable[[Trials], bool], *, quick: bool = False) -> Trials:
+        """`is_doubtful` says whether a comparison with an earlier run needs more rounds."""
+        experiment, trials = self._experiment, list[Trial]()
+        result = with_metadata(experiment.name, experiment.definition, experiment.outline, testbed_name, trials)
         result = msgspec.structs.replace(result, quick=quick)
-        self._rounds(experiment, range(1, experiment.rounds + 1), trials)
+        self._rounds(range(1, experiment.rounds + 1), trials)
+        if quick or result.invalid or unanswered_arms(result):
+            return result
         # One second look. Each end of an interval errs 2.5% of the time, so two looks stay within 5%.
-        if not quick and not result.invalid and any(c.verdict == "inconclusive" for c in summarise(result).claims):
-            self.progress.extend(experiment.rounds * sum(map(expected_s, experiment.arms)))
-            self._rounds(experiment, range(experiment.rounds + 1, 2 * experiment.rounds + 1), trials)
+        if any(claim.verdict == "inconclusive" for claim in summarise(result).claims) or is_doubtful(result):
+            self._progress.extend(experiment.rounds * sum(map(expected_s, experiment.arms)))
+            self._rounds(range(experiment.rounds + 1, 2 * experiment.rounds + 1), trials)
         return result
 
-    def _rounds(self, experiment: Experiment, numbers: range, trials: list[Trial]) -> None:
+    def _rounds(self, numbers: range, trials: list[Trial]) -> None:
+        experiment = self._experiment
         for number in numbers:
             seed = zlib.crc32(experiment.name.encode()) % 10_000 * 100 + number
             for arm in Random(seed).sample(experiment.arms, len(experiment.arms)):
+                trial = Trial(arm=arm.name, round=number, seed=seed)
                 step = f"{experiment.name}: round {number} of {numbers[-1]}, {arm.name}"
-                blank = Trial(arm=arm.name, round=number, seed=seed)
-                with self.progress.step(step, expected_s(arm)):
+                with self._progress.step(step, expected_s(arm)):
                     try:
-                        if not trials:
-                            build(self.workspace, arm, experiment.folder, self.logs / experiment.name)
-                        for _ in range(TRIES):
-                            trials.append(self.trial(experiment, arm, blank))
-                            if not trials[-1].invalid:
-                                break
+                        self.measure(arm, trial, trials.append)
                     except CannotMeasure as error:
-                        trials.append(blank.spoilt(str(error)))
+                        self.error = error
+                        trials.append(msgspec.structs.replace(trial, invalid=error.reason))
                 if trials[-1].invalid:
                     return
 
-    def trial(self, experiment: Experiment, arm: Arm, blank: Trial) -> Trial:
+    def measure(self, arm: Arm, trial: Trial, keep: Callable[[Trial], object]) -> None:
+        """`trial` gives the round and the seed. Each try is kept, since even an invalid one can break an invariant."""
+        experiment = self._experiment
+        if (key := build_key(arm, experiment.folder)) != self._built:
+            builds_differ = len({build_key(one, experiment.folder) for one in experiment.arms}) > 1
+            build(self._workspace, arm, self._code, self._logs, after_another=builds_differ)
+            self._built = key
         options = StackOptions(
-            logs=self.logs / experiment.name / f"{arm.name}-{blank.round}",
-            code=Code(folder=experiment.folder),
+            logs=self._logs / f"{trial.arm}-{trial.round}",
+            code=self._code,
             placement=placement_for(experiment, arm),
-            seed=blank.seed,
-            metrics_port=self.metrics_port,
+            seed=trial.seed,
+            metrics_port=self._metrics_port,
         )
-        with Stack(self.workspace, arm, options) as stack:
-            seen = Driver(stack, self.progress.tick).observe(arm, blank.seed)
-        self.progress.loaded_s += seen.loaded_s
-        return digest(
-            seen.evidence, arm.figures, experiment.phases, blank.spoilt(seen.fell_behind), seen.send_lag_p99_ms
-        )
+
+        def observe() -> Observation:
+            with Stack(self._workspace, arm, options) as stack:
+                seen = Driver(stack, self._progress.tick, self._needs).observe(arm, trial.seed)
+            self._progress.loaded_s += seen.loaded_s
+            known = {"invalid": seen.limit and seen.limit.reason, "send_lag_p99_ms": seen.send_lag_p99_ms}
+            keep(digest(seen.evidence, arm.figures, experiment.phases, msgspec.structs.replace(trial, **known)))
+            return seen
+
+        with_retries(observe)

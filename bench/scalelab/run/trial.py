@@ -4,34 +4,42 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import READS_BODIES
-from scalelab.collectors.sampler import Sampler
+from scalelab.collectors.machine import MachineWatch
+from scalelab.collectors.processes import ProcessCollector
+from scalelab.collectors.servers import ServerCollector
 from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import Fault
 from scalelab.definition.metrics import METRICS
 from scalelab.errors import BadInput, CannotMeasure
-from scalelab.hosts.linux import on_cores
+from scalelab.hosts.linux import on_cores, usable_cores
 from scalelab.hosts.process import Process, wait_ready
-from scalelab.load import preflight
+from scalelab.load import limits
+from scalelab.load.limits import Limit
 from scalelab.load.plan import make_plan
-from scalelab.load.recording import Recording, StartBarrier
+from scalelab.load.preflight import Preflight
+from scalelab.load.recording import Needs, Recording, StartBarrier
 from scalelab.run import books
 from scalelab.stack.injection import inject
 from scalelab.stack.stack import Stack
 
 SAMPLE_EVERY_S = 0.1
 MAX_FAULT_LATE_S = 0.5
+TRIES = 3
+# The system is idle once it uses less than this share of a core, for this long.
+IDLE_SHARE, IDLE_FOR_S = 0.05, 0.05
 
 
 @dataclass(frozen=True)
 class Observation:
     evidence: Evidence
     send_lag_p99_ms: float
-    # The harness itself was held up, so the same trial is worth another try.
-    fell_behind: str | None
+    # What kept the harness from measuring truly, if anything did.
+    limit: Limit | None
     # From the first request to the last reply.
     loaded_s: float
 
@@ -39,70 +47,113 @@ class Observation:
 class Driver:
     """Drives a fresh stack, with one load or with several in turn."""
 
-    def __init__(self, stack: Stack, tick: Callable[[], None] = lambda: None) -> None:
-        self._stack, self._tick = stack, tick
-        self._next_number = 1
-        self._sampler = Sampler(stack)
-        arm, ports = stack.arm, [stack.port, stack.replica_ports["api-1"]]
-        self._cookies = preflight.open_sessions(ports, arm.load)
-        preflight.check_replies(ports, arm.load, self._cookies, stack.replicas, shop=arm.service is None)
+    def __init__(
+        self,
+        stack: Stack,
+        tick: Callable[[], None] = lambda: None,
+        needs: Needs | None = None,
+        max_patience_s: float = math.inf,
+    ) -> None:
+        self._stack, self._tick, self._needs = stack, tick, needs or Needs()
+        self._servers = ServerCollector(stack)
+        arm = stack.arm
+        # A first request may be as slow as a start.
+        patience_s = min(max_patience_s, stack.processes["api-1"].launch.ready_timeout_s)
+        patience_s = max(patience_s, arm.load.deadline_ms / 1000 + 1)
+        preflight = Preflight([stack.port, stack.replica_ports["api-1"]], arm.load, patience_s)
+        preflight.open_sessions()
+        preflight.check_replies(stack.replicas, shop=arm.service is None)
+        self._jars, self._next_number = preflight.jars, preflight.next_number
+        self._needs.relay |= preflight.saw_interim_reply
         for fault in arm.faults:
             if fault.at_s is None:
                 wait_ready(self._inject(fault))
 
-    def observe(self, arm: Arm, seed: int, barrier: StartBarrier | None = None) -> Observation:
-        """`arm` is the stack's own, or a variant with another load."""
-        stack, metrics = self._stack, {figure.metric for figure in arm.figures}
-        plan = make_plan(arm.load, seed, self._cookies, self._next_number)
+    def observe(self, arm: Arm, seed: int, barrier: StartBarrier | None = None, *, settle: bool = False) -> Observation:
+        """`arm` is the stack's own, or one with another load. `settle` counts the work that follows the replies."""
+        stack, load, metrics = self._stack, arm.load, {figure.metric for figure in arm.figures}
+        plan = make_plan(load, seed, self._jars, self._next_number, self._needs.max_connections)
         self._next_number += len(plan.kind)
-        cores, keep_bodies = stack.options.placement.others, not metrics.isdisjoint(READS_BODIES)
-        sampler = self._sampler
-        sampler.begin({METRICS[metric].source for metric in metrics})
+        placement, keep_bodies = stack.options.placement, not metrics.isdisjoint(READS_BODIES)
+        self._servers.begin({METRICS[metric].source for metric in metrics})
+        self._processes = ProcessCollector(stack, memory="memory_mb" in metrics)
+        record = partial(Recording, stack.workspace, plan, stack.port, stack.options.logs, self._needs, keep_bodies)
         try:
             counted = books.requests_counted(stack) if "uncounted_replies" in metrics else 0
-            sampler.sample(lambda: -arm.load.warmup_s - SAMPLE_EVERY_S)
-            with (
-                on_cores(cores),
-                Recording(
-                    stack.workspace, plan, stack.port, stack.options.logs, keep_bodies, cores, barrier
-                ) as recording,
-            ):
+            self._sample(lambda: -load.warmup_s - SAMPLE_EVERY_S, edge=True)
+            with on_cores(placement.others), record(placement.others, barrier) as recording:
+                self._processes.generators = recording.processes
                 wall_zero = time.time() - recording.now_s()
-                fired, late = self._follow(arm, recording, sampler)
-                loaded_s = arm.load.warmup_s + recording.now_s()
+                with MachineWatch(placement.service) as machine:
+                    fired, late = self._follow(arm, recording)
+                loaded_s = load.warmup_s + recording.now_s()
+                if settle:
+                    self._settle(recording, until_s=recording.now_s() + load.measured_s)
                 recorded = recording.finish()
             found = books.read_books(stack, metrics, counted, wall_zero)
-        except OSError as error:
+        except (OSError, CannotMeasure) as error:
+            # A full disk ends servers in many ways.
+            stack.workspace.check_room(stack.options.logs)
             stack.check()
-            raise CannotMeasure(f"a server stopped answering the harness: {error}") from None
+            if isinstance(error, CannotMeasure):
+                raise
+            raise CannotMeasure("a server stopped answering the harness", str(error)) from None
         stack.check()
-        evidence = Evidence(arm.load, recorded.history, stack.replicas, sampler.counters(), found, fired)
-        return Observation(evidence, recorded.send_lag_p99_ms, recorded.fell_behind or late, loaded_s)
+        counters = self._servers.counters() | self._processes.counters()
+        evidence = Evidence(load, recorded.history, stack.replicas, counters, found, fired)
+        evidence = replace(evidence, missing=self._servers.missing | self._processes.missing, probe_us=machine.probe_us)
+        stopped = Limit("pause", "wrk or HAProxy was stopped") if self._processes.saw_harness_stopped else None
+        # Unpinned, the harness may have all but one core before it crowds the service out.
+        cores = len(placement.others) or max(1, len(usable_cores()) - 1)
+        busy = limits.of_cpu(evidence.counters_of("harness_cpu_s"), cores, load.measured_s)
+        limit = limits.of_pause(machine.longest_pause_s) or stopped or recorded.limit or late or busy
+        return Observation(evidence, recorded.send_lag_p99_ms, limit, loaded_s)
 
-    def _follow(self, arm: Arm, recording: Recording, sampler: Sampler) -> tuple[list[tuple[float, str]], str | None]:
+    def _sample(self, now_s: Callable[[], float], *, edge: bool) -> None:
+        self._servers.sample(now_s)
+        self._processes.sample(now_s, edge=edge)
+
+    def _follow(self, arm: Arm, recording: Recording) -> tuple[list[tuple[float, str]], Limit | None]:
         waiting = deque((fault.at_s, fault) for fault in arm.faults if fault.at_s is not None)
         fired, late = [(0.0, str(fault)) for fault in arm.faults if fault.at_s is None], None
+        edges_s = deque([0, arm.load.measured_s, math.inf])
         while True:
-            over = recording.is_over()
-            sampler.sample(recording.now_s)
+            over, at_edge = recording.is_over(), recording.now_s() >= edges_s[0]
+            if at_edge:
+                edges_s.popleft()
+            self._sample(recording.now_s, edge=over or at_edge)
             while waiting and waiting[0][0] <= recording.now_s():
                 due_s, fault = waiting.popleft()
                 fired.append((recording.now_s(), str(fault)))
                 if fired[-1][0] - due_s > MAX_FAULT_LATE_S:
-                    late = f"the fault `{fault}` fired {fired[-1][0] - due_s:.1f} s late"
+                    late = Limit("pause", f"the fault `{fault}` fired {fired[-1][0] - due_s:.1f} s late")
                 self._inject(fault)
             self._stack.check()
             self._tick()
             if over and not waiting:
                 return fired, late
             # Samples fall on round times, which is where phases begin and end.
-            now_s = recording.now_s()
-            next_s = (math.floor(now_s / SAMPLE_EVERY_S) + 1) * SAMPLE_EVERY_S
-            next_s = min(next_s, waiting[0][0]) if waiting else next_s
-            recording.wait(min(next_s, arm.load.measured_s) if now_s < arm.load.measured_s else next_s)
+            next_s = (math.floor(recording.now_s() / SAMPLE_EVERY_S) + 1) * SAMPLE_EVERY_S
+            recording.wait(min(next_s, edges_s[0], waiting[0][0] if waiting else math.inf))
+
+    def _settle(self, recording: Recording, until_s: float) -> None:
+        used_s, before_s = self._processes.system_cpu_s(), -math.inf
+        while used_s - before_s > IDLE_SHARE * IDLE_FOR_S and recording.now_s() < until_s:
+            time.sleep(IDLE_FOR_S)
+            before_s, used_s = used_s, self._processes.system_cpu_s()
+        self._sample(recording.now_s, edge=True)
 
     def _inject(self, fault: Fault) -> list[Process]:
         try:
             return inject(self._stack, fault)
         except (OSError, BadInput) as error:
-            raise CannotMeasure(f"the fault `{fault}` never fired: {error}") from None
+            raise CannotMeasure(f"the fault `{fault}` never fired", str(error)) from None
+
+
+def with_retries(observe: Callable[[], Observation]) -> Observation:
+    """Try again where the harness itself was at fault, and may not be the next time. Nothing else is tried again."""
+    for _ in range(TRIES):
+        seen = observe()
+        if seen.limit is None or seen.limit.kind == "capacity":
+            break
+    return seen

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from scalelab.errors import BadInput, CannotMeasure
+from scalelab.errors import BadInput, HarnessFailed
 from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
 from scalelab.results.files import write_atomically
@@ -54,10 +54,10 @@ def _run(command: list[str | Path], remedy: str, **options: Any) -> None:
     try:
         subprocess.run(command, cwd="/", check=True, capture_output=True, **options)
     except OSError as error:
-        raise CannotMeasure(f"Could not make a database: {command[0]}: {error.strerror}") from None
+        raise HarnessFailed("could not make a database", f"{command[0]}: {error.strerror}") from None
     except subprocess.CalledProcessError as error:
         cause = error.stderr.decode(errors="replace")[-500:].strip()
-        raise CannotMeasure(f"Could not make a database: {cause}\n{remedy}") from None
+        raise HarnessFailed("could not make a database", f"{cause}\n{remedy}") from None
 
 
 def _prepare(workspace: Workspace, logs: Path) -> tuple[tools.Tool, Path]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,8 @@ class Code:
     env: dict[str, str] = field(default_factory=dict)
     # Where a user's own service is run from.
     folder: Path | None = None
+    # Applied to each word of a user's commands and `env`. The gate points paths into the checkout at a side's copy.
+    redirect: Callable[[str], str] = str
 
     def module(self, name: str, *arguments: str) -> list[str]:
         return [str(self.python), "-P", "-m", name, *arguments]

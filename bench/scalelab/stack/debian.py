@@ -16,6 +16,8 @@ from pathlib import Path
 from scalelab.errors import CannotMeasure
 
 LISTS_FRESH_S = 3600
+# This works where flakes are off, as they are in a new installation of Nix.
+NIX_DEVELOP = "nix develop --extra-experimental-features 'nix-command flakes'"
 # Postgres's JIT compiler is most of its download's size, and it stays switched off.
 UNUSED = ("libllvm", "libz3", "locales", "libc-l10n")
 
@@ -36,7 +38,7 @@ def root_of(package: str) -> Path:
 def unpack(package: str) -> Path:
     """Return a folder that holds the package and those of its dependencies that the system lacks."""
     if not available():
-        raise CannotMeasure(f"{package} is missing, and this system has no apt-get to fetch it. Run: nix develop")
+        raise CannotMeasure(f"{package} is missing, and this system has no apt-get to fetch it. Run: {NIX_DEVELOP}")
     root = root_of(package)
     try:
         root.parent.mkdir(parents=True, exist_ok=True)
@@ -45,9 +47,22 @@ def unpack(package: str) -> Path:
             if not root.exists():
                 print(f"Unpacking {package} into {root} (once)...", file=sys.stderr)
                 _fetch(package, root)
+            _link_to_system(root)
     except OSError as error:
         raise CannotMeasure(f"Could not unpack {package}: {error}. Set XDG_CACHE_HOME to a writable folder.") from None
     return root
+
+
+def _link_to_system(root: Path) -> None:
+    """A link may lead into a package that the system has already, and that was therefore not unpacked."""
+    for path in root.rglob("*"):
+        if path.is_symlink() and not path.exists():
+            target = Path(os.path.normpath(path.parent / path.readlink()))
+            inside = target.is_relative_to(root)
+            other = "/" / target.relative_to(root) if inside else root / target.relative_to("/")
+            if other.exists():
+                path.unlink()
+                path.symlink_to(other if inside else os.path.relpath(other, path.parent))
 
 
 def _fetch(package: str, root: Path) -> None:

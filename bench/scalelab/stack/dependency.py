@@ -7,7 +7,7 @@ import msgspec
 
 from scalelab import lines
 from scalelab.hosts import linux
-from scalelab.hosts.process import Launch
+from scalelab.hosts.process import Launch, Role
 from scalelab.stack.code import NO_CERTIFICATES, Code
 from scalelab_service.dependencies.switches import Switches
 
@@ -27,11 +27,11 @@ class Dependency:
     def _control(self) -> Path:
         return self.folder / f"{self.name}.sock"
 
-    def launch(self, options: list[str], cores: linux.Cores) -> Launch:
+    def launch(self, options: list[str], role: Role, cores: linux.Cores) -> Launch:
         """These are part of the test bench, so they run the harness's own code whichever revision is under test."""
         where = [f"--port={self.port}", f"--control={self._control}", f"--ledger={self.ledger}"]
         command = Code().module("scalelab_service.dependencies", self.name, *where, *options)
-        return Launch(self.name, command, NO_CERTIFICATES, ready=self.counts, cores=cores)
+        return Launch(self.name, command, NO_CERTIFICATES, role=role, ready=self.counts, cores=cores)
 
     def counts(self) -> dict[str, int]:
         return msgspec.json.decode(lines.exchange(self._control, b"", 1), type=dict[str, int])

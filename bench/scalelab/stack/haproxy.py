@@ -26,7 +26,7 @@ def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores, replaces:
         check=False,
     )
     if rendered.returncode:
-        raise CannotMeasure(f"HAProxy's configuration did not render: {rendered.stderr.decode().splitlines()[-1:]}")
+        raise CannotMeasure("HAProxy's configuration did not render", rendered.stderr.decode()[-300:])
     tool, socket = tools.require("haproxy"), Path(balancer.socket)
     config = socket.with_suffix(".cfg")
     config.write_bytes(rendered.stdout)
@@ -38,5 +38,12 @@ def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores, replaces:
 
     command = [str(tool.path), "-db", "-f", str(config), *(["-x", replaces] if replaces else [])]
     return Launch(
-        "haproxy", command, tool.env, ready=ready, port=balancer.port, cores=cores, stop_signal=signal.SIGUSR1
+        "haproxy",
+        command,
+        tool.env,
+        role="balancer",
+        ready=ready,
+        port=balancer.port,
+        cores=cores,
+        stop_signal=signal.SIGUSR1,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psycopg
 
+from scalelab.errors import HarnessFailed
 from scalelab.hosts import linux
 from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
@@ -41,6 +42,8 @@ class Postgres:
             raise ConnectionError(str(error).strip()) from None
 
     def launch(self, folder: Path, logs: Path, connections: int, cores: linux.Cores) -> Launch:
+        if self.fsync and not self.workspace.on_disk:
+            raise HarnessFailed("/tmp and /var/tmp are both in memory, so Postgres would never wait for a disk")
         data = folder / "postgres"
         tool = make_cluster(self.workspace, data, logs)
         settings = SETTINGS | {"port": str(self.port), "max_connections": str(connections), "fsync": str(self.fsync)}
@@ -48,6 +51,7 @@ class Postgres:
             "postgres",
             [tool.path, "-D", data, *(f"--{name}={value}" for name, value in settings.items())],
             env=tool.env | {"LC_ALL": "C"},
+            role="store",
             ready=lambda: self.connect().close(),
             cores=cores,
             account=self.workspace.unprivileged,

@@ -32,7 +32,9 @@ class Shop:
     arm: Arm
     code: Code
     addresses: Addresses
+    live: bool = False
     health_path = "/health"
+    health_host = None
 
     def prepare(self) -> Launch:
         return Launch("prepare", self.code.module("scalelab_service.prepare"), self.env(0))
@@ -50,13 +52,23 @@ class Shop:
 
         command = self.code.module("scalelab_service.serve", str(port), str(workers))
         timeout_s = 30 + 2 * workers * self.arm.settings.stack.replicas
-        return Launch(f"api-{number}", command, env, ready=ready, ready_timeout_s=timeout_s, port=port, cores=cores)
+        return Launch(
+            f"api-{number}",
+            command,
+            env,
+            role="replica",
+            ready=ready,
+            ready_timeout_s=timeout_s,
+            port=port,
+            cores=cores,
+        )
 
     def env(self, number: int) -> dict[str, str]:
         deployment = Deployment(
             replica=f"api-{number}",
             protected=self.arm.settings.protected,
             named=self.arm.settings.named_in(ServiceSettings) | self.arm.by_replica.get(number, {}),
+            live=self.live,
             **vars(self.addresses),
         )
         return self.code.env | NO_CERTIFICATES | {ENVIRONMENT_VARIABLE: msgspec.json.encode(deployment).decode()}
@@ -65,8 +77,10 @@ class Shop:
 @dataclass(frozen=True)
 class OwnService:
     service: Service
-    folder: Path
+    code: Code
     addresses: Addresses
+    # The Host header that the load sends, if it names one.
+    health_host: str | None = None
 
     @property
     def health_path(self) -> str:
@@ -84,17 +98,21 @@ class OwnService:
             f"api-{number}",
             command,
             env,
-            self.folder / self.service.folder,
-            ready=partial(loopback.require_ok, port, self.service.ready),
+            self._folder,
+            role="replica",
+            ready=partial(loopback.require_ok, port, self.service.ready, self.health_host),
             ready_timeout_s=self.service.ready_timeout_s,
             port=port,
             cores=cores,
             end_signal=signal.SIGTERM,
         )
 
+    @property
+    def _folder(self) -> Path:
+        return (self.code.folder or Path()) / self.code.redirect(self.service.folder)
+
     def _step(self, name: str, command: Sequence[str] | None) -> Launch | None:
-        folder = self.folder / self.service.folder
-        return Launch(name, *self._filled(command), folder, ready_timeout_s=STEP_TIMEOUT_S) if command else None
+        return Launch(name, *self._filled(command), self._folder, ready_timeout_s=STEP_TIMEOUT_S) if command else None
 
     def _filled(self, command: Sequence[str], **values: str) -> tuple[list[str], dict[str, str]]:
         if self.addresses.database_url:
@@ -103,9 +121,12 @@ class OwnService:
             values["redis_url"] = self.addresses.redis_urls[0]
 
         def fill(text: str) -> str:
-            return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
+            return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), self.code.redirect(text))
 
         env = {name.upper(): value for name, value in values.items()}
         env |= {name: fill(as_text(value)) for name, value in self.service.env.items()}
         command = [fill(word).replace("{python}", sys.executable) for word in command]
-        return command, {"HOST": "127.0.0.1"} | env
+        if "PYTHONPATH" in env and "PYTHONPATH" in self.code.env:
+            # Its first entry is the gate's import hook.
+            env["PYTHONPATH"] = f"{self.code.env['PYTHONPATH'].partition(':')[0]}:{env['PYTHONPATH']}"
+        return command, self.code.env | {"HOST": "127.0.0.1"} | env

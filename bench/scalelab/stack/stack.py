@@ -9,6 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
+from scalelab import loopback
 from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import STORES
 from scalelab.definition.settings import Settings
@@ -16,7 +19,7 @@ from scalelab.definition.workload import MAX_CONNECTIONS
 from scalelab.hosts import reaper
 from scalelab.hosts.linux import Placement, pin
 from scalelab.hosts.ports import Ports
-from scalelab.hosts.process import Launch, Process, wait_ready
+from scalelab.hosts.process import Launch, Process, Role, wait_ready
 from scalelab.hosts.workspace import Workspace
 from scalelab.stack.code import Code
 from scalelab.stack.dependency import Dependency
@@ -46,6 +49,7 @@ class StackOptions:
     database_connections: int = 0
     # Microbenchmarks run the service in their own process.
     stores_only: bool = False
+    live: bool = False
 
 
 class Stack:
@@ -57,6 +61,8 @@ class Stack:
         self.processes: dict[str, Process] = {}
         self.shards: dict[str, RedisServer] = {}
         self.dependencies: dict[str, Dependency] = {}
+        # Those that a restart has replaced too, since their CPU time still counts.
+        self.started: list[Process] = []
         self.postgres: Postgres | None = None
         self.replicas = arm.settings.stack.replicas
 
@@ -84,8 +90,10 @@ class Stack:
     @property
     def targets(self) -> list[str]:
         """The names that a fault can be aimed at."""
-        others = (name for name in self.processes if not name.startswith(("api-", "proxy-", "haproxy")))
-        return [*self.replica_ports, *others]
+        return [*self.replica_ports, *(process.name for process in self.having("store", "external"))]
+
+    def having(self, *roles: Role) -> list[Process]:
+        return [process for process in self.processes.values() if process.launch.role in roles]
 
     def check(self) -> None:
         for process in self.processes.values():
@@ -93,6 +101,7 @@ class Stack:
 
     def start(self, launch: Launch) -> Process:
         self.processes[launch.name] = self.workspace.start(launch, self.options.logs)
+        self.started.append(self.processes[launch.name])
         return self.processes[launch.name]
 
     def add_replica(self) -> None:
@@ -104,15 +113,16 @@ class Stack:
 
     def reconfigure(self, settings: Settings) -> None:
         """Start new replicas and a new HAProxy beside the old ones, then let the old ones drain."""
-        before = (self.arm, self.replicas, self._servers, self.runtime, self.processes)
-        old = {name: one for name, one in self.processes.items() if name.startswith(("api-", "haproxy"))}
+        earlier_processes = self.processes
+        earlier = (self.arm, self.replicas, self._servers, self.runtime, earlier_processes)
+        old = {process.name: process for process in self.having("replica", "balancer")}
         self.processes = {name: one for name, one in self.processes.items() if name not in old}
         self.arm, self.replicas = replace(self.arm, settings=settings), settings.stack.replicas
         try:
             self._start_balancer(self._start_replicas(), replaces=self.runtime.socket_path)
         except BaseException:
-            self.workspace.end([one for one in self.processes.values() if one not in before[-1].values()])
-            self.arm, self.replicas, self._servers, self.runtime, self.processes = before
+            self.workspace.end([one for one in self.processes.values() if one not in earlier_processes.values()])
+            self.arm, self.replicas, self._servers, self.runtime, self.processes = earlier
             raise
         reaper.signal_group(old["haproxy"].pid, old["haproxy"].launch.stop_signal)
         give_up_at = time.monotonic() + DRAIN_S
@@ -130,17 +140,17 @@ class Stack:
                 self._start_proxy(name, self.postgres.port)
             elif name.startswith("redis"):
                 self.shards[name] = RedisServer(name, self._ports.reserve(), self.workspace.password)
-                self.start(self.shards[name].launch(self.folder, others))
+                self.start(self.shards[name].launch(self.folder, others, evicts=self.arm.service is None))
                 self._start_proxy(name, self.shards[name].port)
             else:
-                self._start_dependency(name, name, f"--work-ms={settings.stack.section_ms}")
+                self._start_dependency(name, name, "external", f"--work-ms={settings.stack.section_ms}")
         # The shop waits for its database by itself, so it can load its code while Postgres starts.
         replicas = [] if self.arm.service or self.options.stores_only else self._start_replicas()
         if self.postgres:
             pools = (self.replicas + self.arm.spare_replicas) * settings.stack.workers * settings.service.pool_size
             connections = self.options.database_connections or pools + (400 if self.arm.service else 50)
             wait_ready([self.start(self.postgres.launch(self.folder, self.options.logs, connections, others))])
-        wait_ready(one for one in self.processes.values() if one.name.startswith(("proxy-", *STORES)))
+        wait_ready(self.having("store", "proxy"))
         if prepare := self.service.prepare():
             self.workspace.run(prepare, self.options.logs)
         wait_ready(one for one in self.processes.values() if one not in replicas)
@@ -149,11 +159,11 @@ class Stack:
 
     def _start_proxy(self, name: str, port: int) -> None:
         if self.arm.settings.stack.proxies:
-            self._start_dependency(name, f"proxy-{name}", f"--upstream-port={port}")
+            self._start_dependency(name, f"proxy-{name}", "proxy", f"--upstream-port={port}")
 
-    def _start_dependency(self, target: str, name: str, option: str) -> None:
+    def _start_dependency(self, target: str, name: str, role: Role, option: str) -> None:
         dependency = self.dependencies[target] = Dependency(name, self._ports.reserve(), self.folder)
-        self.start(dependency.launch([option, f"--seed={self.options.seed}"], self.options.placement.others))
+        self.start(dependency.launch([option, f"--seed={self.options.seed}"], role, self.options.placement.others))
 
     @property
     def service(self) -> Shop | OwnService:
@@ -164,8 +174,8 @@ class Stack:
             {name: f"http://127.0.0.1:{port}" for name, port in ports.items() if not name.startswith(STORES)},
         )
         if self.arm.service:
-            return OwnService(self.arm.service, self.options.code.folder or Path(), addresses)
-        return Shop(self.arm, self.options.code, addresses)
+            return OwnService(self.arm.service, self.options.code, addresses, self.arm.load.host)
+        return Shop(self.arm, self.options.code, addresses, self.options.live)
 
     def _start_replicas(self) -> list[Process]:
         """Replicas that a fault will add start now, so that they can join on time."""
@@ -183,6 +193,11 @@ class Stack:
 
     def _start_balancer(self, replicas: list[Process], replaces: str | None = None) -> None:
         settings = self.arm.settings
+        if self.arm.service:
+            # Only once it listens is it known whether that is on 127.0.0.1 or on ::1.
+            wait_ready(replicas)
+            host = loopback.address_of(self._servers[0].port)
+            self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
         balancer = Balancer(
             protected=settings.protected,
             named=settings.named_in(BalancerSettings),
@@ -190,13 +205,16 @@ class Stack:
             servers=self._servers,
             socket=str(self.folder / f"haproxy-{self._servers[0].port}.sock"),
             health_path=self.service.health_path,
+            health_host=self.service.health_host,
             timeout_ms=round(self.arm.load.deadline_ms) + TIMEOUT_MARGIN_MS,
             max_connections=min(MAX_CONNECTIONS + 100, (self.workspace.open_files - 200) // 2),
             shop_paths_only=self.arm.service is None,
             edge_cache=self.arm.service is None and settings.service.cache == "edge",
             metrics_port=self.options.metrics_port,
         )
-        launch = launch_haproxy(balancer, self.options.code, self.options.placement.others, replaces)
+        # Only the lab's repository has a configuration of its own.
+        code = Code() if self.arm.service else self.options.code
+        launch = launch_haproxy(balancer, code, self.options.placement.others, replaces)
         wait_ready(replicas)
         haproxy = self.start(launch)
         wait_ready([haproxy])
@@ -207,5 +225,5 @@ class Stack:
         self.runtime = Runtime(balancer.socket)
 
     def _end(self) -> None:
-        if strays := self.workspace.end(self.processes.values(), tidy=self.arm.service is None):
+        if strays := self.workspace.end(self.processes.values()):
             print(f"Ended {strays} process(es) that the service had left behind.", file=sys.stderr)

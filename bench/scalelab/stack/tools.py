@@ -29,6 +29,7 @@ PACKAGES = {
     "prometheus": Package("prometheus", "prometheus"),
     "promtool": Package("prometheus", "prometheus"),
 }
+BREW_PREFIXES = (Path("/opt/homebrew"), Path("/usr/local"), Path("/home/linuxbrew/.linuxbrew"))
 MEASURING = ("postgres", "redis-server", "haproxy", "wrk")
 
 
@@ -57,9 +58,12 @@ class Tool:
     @functools.cached_property
     def version(self) -> str:
         command = [str(self.path), PACKAGES[self.name].version_flag]
-        said = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True, check=False)
-        found = re.search(r"\d+\.\d+(\.\d+)?", said.stdout + said.stderr)
-        return found[0] if found else "unknown"
+        try:
+            said = subprocess.run(command, env=os.environ | self.env, capture_output=True, timeout=20, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise CannotMeasure(f"{self.name} does not run", f"{error}. Remove or mend {self.path}.") from None
+        found = re.search(rb"\d+\.\d+(\.\d+)?", said.stdout + said.stderr)
+        return found[0].decode() if found else "unknown"
 
 
 def find(name: str) -> Tool | None:
@@ -69,11 +73,15 @@ def find(name: str) -> Tool | None:
         path = Path(on_path).resolve() if name == "postgres" else Path(on_path).absolute()
         if name != "postgres" or path.with_name("initdb").exists():
             return Tool(name, path)
+    # Homebrew keeps a versioned formula off PATH.
+    kegs = (prefix / "opt" / PACKAGES[name].brew / "bin" / name for prefix in BREW_PREFIXES)
+    if keg := next(filter(Path.exists, kegs), None):
+        return Tool(name, keg.resolve())
     if not debian.available():
         return None
     for root in (None, debian.root_of(PACKAGES[name].debian)):
         for folder in ("usr/lib/postgresql/*/bin", "usr/sbin", "usr/bin"):
-            if paths := sorted((root or Path("/")).glob(f"{folder}/{name}")):
+            if paths := sorted(filter(Path.exists, (root or Path("/")).glob(f"{folder}/{name}"))):
                 return Tool(name, paths[-1], root)
     return None
 
@@ -82,7 +90,7 @@ def remedy(names: list[str]) -> str:
     if debian.available():
         return "the first run that needs it unpacks it into your cache"
     formulas = " ".join(dict.fromkeys(PACKAGES[name].brew for name in names))
-    return f"nix develop (or: brew install {formulas})"
+    return f"{debian.NIX_DEVELOP} (or: brew install {formulas})"
 
 
 def fetch(*names: str) -> None:

@@ -32,7 +32,9 @@ def key_of(product_id: int) -> str:
 
 
 class Products:
-    def __init__(self, store: ProductStore, shards: Sequence[RedisLink], settings: ServiceSettings, metrics: Metrics):
+    def __init__(
+        self, store: ProductStore, shards: Sequence[RedisLink], settings: ServiceSettings, metrics: Metrics, live: bool
+    ) -> None:
         self._store = store
         redis = RedisTier(shards, set(map(key_of, settings.split_products)), settings, metrics)
         tiers: dict[str, Callable[[str, Load], Awaitable[bytes]]] = {
@@ -40,7 +42,11 @@ class Products:
             "local": LocalTier(redis, settings.near_ttl_s, metrics).read,
         }
         self._read = tiers.get(settings.cache, redis.read)
-        self._fence = redis.fence if settings.invalidation and settings.cache != "off" else None
+        self._fence: Callable[[Sequence[str]], Awaitable[None]] | None = None
+        if settings.cache == "off":
+            self._fence = redis.fence_for_others if live else None
+        elif settings.invalidation:
+            self._fence = partial(redis.fence, everywhere=live)
         self._cache_control = f"max-age={settings.near_ttl_s}" if settings.cache == "edge" else None
 
     async def on_get_list(self, req: Request, resp: Response) -> None:

@@ -71,11 +71,17 @@ class RedisTier:
             self._refresh.start((shard, key), partial(self._reload, shard, key, entry, load))
         return entry.value
 
-    async def fence(self, keys: Sequence[str]) -> None:
+    async def fence(self, keys: Sequence[str], *, everywhere: bool) -> None:
+        """`everywhere` also reaches the copies of a replica that splits other keys than this one does."""
         for key in keys:
-            for shard in self._placement.for_write(key):
+            for shard in self._placement.shards if everywhere else self._placement.for_write(key):
                 await shard.cache.fence(key)
         self._fences.inc()
+
+    async def fence_for_others(self, keys: Sequence[str]) -> None:
+        """This replica has no cache, so its writes do not depend on Redis. But one beside it may have."""
+        with suppress(RedisDown):
+            await self.fence(keys, everywhere=True)
 
     async def _await_reload(self, shard: Shard, key: str, seen: Entry, load: Load) -> bytes:
         """Waiters on a shared load hold no slot, so only time bounds their number when Postgres hangs."""

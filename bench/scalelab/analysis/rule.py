@@ -1,0 +1,109 @@
+"""The one rule that judges every comparison: the gate's, and those between runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from scalelab.analysis.statistics import Interval, difference_interval, mean_interval, share_difference_interval
+from scalelab.definition.metrics import Metric, metric_of
+
+Judgement = Literal["regression", "improvement", "pass", "inconclusive"]
+# The share of `ok` replies may fall by this much, and by this part of the share that failed before.
+OK_SHARE_TOLERANCE, FAILURES_TOLERANCE = 0.002, 0.25
+
+
+class Samples(NamedTuple):
+    """A figure in each trial, and the number of requests behind them all, where that is known."""
+
+    values: Sequence[float]
+    requests: int = 0
+
+
+class Drift(NamedTuple):
+    """How far down and up the machine alone may have moved a figure, in the figure's unit."""
+
+    down: float = 0
+    up: float = 0
+
+
+NO_DRIFT = Drift()
+
+
+@dataclass(frozen=True)
+class Change:
+    figure: str
+    old: float
+    new: float
+    # Of new less old, in the figure's unit.
+    interval: Interval
+    tolerance: float
+    judgement: Judgement
+    # In tolerances, and above zero where worse.
+    severity: float
+
+
+def judge(worsening: Interval, tolerance: float) -> Judgement:
+    """`worsening` is above zero where the new side is worse."""
+    if worsening.low > 0 and worsening.value >= tolerance / 2:
+        return "regression"
+    if worsening.high < 0 and worsening.value <= -tolerance / 2:
+        return "improvement"
+    return "pass" if worsening.high <= tolerance else "inconclusive"
+
+
+def change_of(
+    figure: str,
+    old: Samples,
+    new: Samples,
+    alpha: float,
+    *,
+    paired: bool,
+    drift: Drift = NO_DRIFT,
+    tolerance: float | None = None,
+    accepted: float = 0,
+) -> Change:
+    """`alpha` already allows for the number of comparisons. `tolerance` and `accepted` are shares of the old value."""
+    metric = metric_of(figure)
+    old_value, new_value, interval = _estimate(metric, old, new, alpha, paired)
+    interval = Interval(interval.value, interval.low - drift.up, interval.high + drift.down)
+    worsening = interval.flipped() if is_worse_downwards(metric, interval.value) else interval
+    allowed = tolerance_of(metric, old_value, tolerance)
+    judgement = judge(worsening, allowed)
+    if accepted and judgement in ("regression", "inconclusive"):
+        beyond = judge(Interval(*(end - accepted * old_value for end in worsening)), allowed)
+        judgement = "pass" if beyond == "improvement" else beyond
+    return Change(figure, old_value, new_value, interval, allowed, judgement, worsening.value / allowed)
+
+
+def is_worse_downwards(metric: Metric, change: float) -> bool:
+    """Where neither direction is better, any change is for the worse."""
+    return metric.better == "higher" or (metric.better == "neither" and change < 0)
+
+
+def tolerance_of(metric: Metric, old: float, chosen: float | None = None) -> float:
+    """In the figure's unit. A floor stays under a chosen tolerance only for a count, which can be zero."""
+    if chosen is not None:
+        return max(chosen * old, metric.floor if metric.kind == "count" and metric.better != "higher" else 0, 1e-9)
+    usual = max(metric.tolerance * old, metric.floor, 1e-9)
+    if metric.is_outcome_share and metric.better == "higher":
+        return min(usual, OK_SHARE_TOLERANCE + FAILURES_TOLERANCE * (1 - old))
+    return usual
+
+
+def _estimate(metric: Metric, old: Samples, new: Samples, alpha: float, paired: bool) -> tuple[float, float, Interval]:
+    # The noise of a time or a rate grows with its size, so those are averaged on a log scale.
+    on_log_scale = metric.kind != "count" and min(*old.values, *new.values) > 0
+    olds, news = ([math.log(one) if on_log_scale else one for one in side.values] for side in (old, new))
+    if paired:
+        interval = mean_interval([after - before for before, after in zip(olds, news, strict=True)], alpha)
+    else:
+        interval = difference_interval(olds, news, alpha)
+    before, after = fmean(olds), fmean(news)
+    if on_log_scale:
+        before, after = math.exp(before), math.exp(after)
+        interval = Interval(*(before * math.expm1(end) if end < 50 else math.inf for end in interval))
+    if metric.is_outcome_share and old.requests and new.requests:
+        interval = interval.covering(share_difference_interval(before, old.requests, after, new.requests))
+    return before, after, interval

@@ -1,0 +1,81 @@
+"""CPU time by role, and the system's peak memory, sampled during a load."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import psutil
+
+from scalelab.analysis.history import Counter
+from scalelab.hosts import linux
+from scalelab.hosts.process import Process
+from scalelab.stack.stack import Stack
+
+# Reading takes at most this share of the time, so that it does not disturb what it reads.
+MAX_READING_SHARE = 0.03
+UNKNOWN_CPU = (
+    "a process ignores SIGCHLD, so the CPU time of its children is lost. "
+    f"To count it, allow the kernel's counter: {linux.ALLOW_TASK_CLOCK}"
+)
+UNKNOWN_MEMORY = "a process does not let its memory be read"
+
+
+class ProcessCollector:
+    def __init__(self, stack: Stack, *, memory: bool) -> None:
+        self._stack, self._memory = stack, memory
+        # The generator's own processes, once they run.
+        self.generators: Sequence[Process] = ()
+        self.saw_harness_stopped = False
+        self.missing: dict[str, str] = {}
+        self._samples: dict[str, tuple[list[float], list[float]]] = {}
+        self._next_at = {"cpu": -math.inf, "memory": -math.inf}
+        self._peak_bytes = 0
+
+    def sample(self, now_s: Callable[[], float], *, edge: bool) -> None:
+        """At an `edge` of the load, it reads whatever that costs."""
+        for name, read in (("cpu", self._read_cpu), ("memory", self._read_memory)):
+            if (began_at := time.monotonic()) >= self._next_at[name] or edge:
+                cpu_before_s = time.thread_time()
+                read(now_s)
+                self._next_at[name] = began_at + (time.thread_time() - cpu_before_s) / MAX_READING_SHARE
+        for process in self._harness:
+            with suppress(psutil.Error):
+                self.saw_harness_stopped |= psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+
+    def counters(self) -> dict[str, Counter]:
+        known = (name for name in self._samples if name.partition(":")[0] not in self.missing)
+        return {name: Counter(*self._samples[name]) for name in known}
+
+    def system_cpu_s(self) -> float:
+        return sum(process.usage.cpu_s() or 0 for process in self._stack.having("replica", "store"))
+
+    @property
+    def _harness(self) -> list[Process]:
+        return [*self.generators, *self._stack.having("balancer", "proxy")]
+
+    def _read_cpu(self, now_s: Callable[[], float]) -> None:
+        totals_s: dict[str, float] = {}
+        for process in self._stack.started:
+            if (used_s := process.usage.cpu_s()) is None:
+                self.missing["cpu_s"] = UNKNOWN_CPU
+            name = f"cpu_s:{process.launch.role}"
+            totals_s[name] = totals_s.get(name, 0) + (used_s or 0)
+        totals_s |= {f"harness_cpu_s:{process.name}": process.usage.cpu_s() or 0 for process in self._harness}
+        at_s = now_s()
+        for name, total_s in totals_s.items():
+            self._note(name, at_s, total_s)
+
+    def _read_memory(self, now_s: Callable[[], float]) -> None:
+        if not self._memory:
+            return
+        at_s, sizes = now_s(), [process.usage.memory_bytes() for process in self._stack.having("replica", "store")]
+        if None in sizes:
+            self.missing["peak_memory_bytes"] = UNKNOWN_MEMORY
+        self._peak_bytes = max(self._peak_bytes, sum(filter(None, sizes)))
+        self._note("peak_memory_bytes:system", at_s, self._peak_bytes)
+
+    def _note(self, name: str, at_s: float, total: float) -> None:
+        moments_s, totals = self._samples.setdefault(name, ([], []))
+        moments_s.append(at_s)
+        totals.append(total)

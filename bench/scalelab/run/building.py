@@ -1,0 +1,27 @@
+"""A user's build step. It sees the arm's `env`, so arms whose `env` differs may each need their own build."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from scalelab.definition.experiment import Arm
+from scalelab.hosts.workspace import Workspace
+from scalelab.stack.code import Code
+from scalelab.stack.replicas import Addresses, OwnService
+
+
+def build_key(arm: Arm, folder: Path) -> str | None:
+    """Equal for arms that can share a build. `folder` is the experiment file's."""
+    service = arm.service
+    if service is None or service.build is None:
+        return None
+    return repr([os.path.normpath(folder / service.folder), service.build, sorted(service.env.items())])
+
+
+def build(workspace: Workspace, arm: Arm, code: Code, logs: Path, *, after_another: bool = False) -> None:
+    if arm.service and (step := OwnService(arm.service, code, Addresses("", [], {})).build()):
+        if after_another:
+            # make does not notice a changed environment, and would keep what it made for the other arm.
+            flags = f"{step.env.get('MAKEFLAGS', os.environ.get('MAKEFLAGS', ''))} --always-make"
+            step = replace(step, env={**step.env, "MAKEFLAGS": flags})
+        workspace.run(step, logs)
