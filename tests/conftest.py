@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from projects import Project
 from scalelab.hosts.workspace import Workspace
 
 settings.register_profile(
@@ -13,3 +14,11 @@ settings.load_profile("seeded")
 def workspace():
     with Workspace() as opened:
         yield opened
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path / "project")
+    made.server()
+    made.experiment()
+    return made

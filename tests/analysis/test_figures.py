@@ -3,19 +3,19 @@ import pytest
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import MEASURES, measure
-from scalelab.analysis.history import FAILED, OK, REJECTED, Books, Counter, History
+from scalelab.analysis.history import FAILED, OK, REJECTED, Books, Counter, History, Row
 from scalelab.definition.metrics import METRICS, Figure
 from scalelab.definition.workload import Load
 
 
-def figure(metric, rows, window=None, **evidence):
+def figure(metric, rows, window=None, status=0, session=-1, **evidence):
     """A row is (due, done, outcome, replica, key)."""
     due, done, outcome, replica, key = map(np.array, zip(*rows, strict=True))
     zeros = np.zeros(len(due), dtype=int)
-    history = History(due, due, done, outcome, zeros, replica, zeros, key, zeros, zeros - 1)
+    history = History(due, due, done, outcome, zeros + status, replica, zeros, key, zeros, zeros + session)
     wanted = Figure(metric, "phase" if window else None)
     load = Load(path="/", rate_rps=1, duration_s=10)
-    return measure(Evidence(load, history, replicas=2, **evidence), [wanted], {"phase": window}).get(wanted.key)
+    return measure(Evidence(load, history, replicas=2, **evidence), [wanted], {"phase": window}).values.get(wanted.key)
 
 
 ROWS = [(-1.0, 0.5, OK, 1, 1), (1, 3, OK, 1, 2), (1.5, 1.501, REJECTED, 2, 1), (4, 4.1, FAILED, 0, 2), (5, 6, OK, 1, 2)]
@@ -52,6 +52,20 @@ def test_queries_are_grouped_into_bursts_and_peaks():
 def test_a_checker_with_nothing_to_check_gives_no_figure_and_so_no_pass():
     assert [figure(name, ROWS) for name in ("repeated_writes", "stale_reads", "false_failures")] == [None] * 3
     assert figure("repeated_writes", ROWS, books=Books(price_changes=[(1, 5.0), (1, 6.0), (1, 5.0)])) == 1
+
+
+def test_an_order_that_is_called_completed_counts_though_nothing_was_ever_shipped():
+    assert figure("false_successes", ROWS, books=Books(fulfillments=[Row("A", "1", "COMPLETED", 0)])) == 1
+
+
+@pytest.mark.parametrize(("status", "lost"), [(401, 1), (403, 1), (404, 1), (302, 1), (500, 0)])
+def test_a_session_is_lost_when_the_service_no_longer_knows_it(status, lost):
+    assert figure("lost_sessions_share", ROWS, status=status, session=0) == lost
+
+
+def test_a_figure_whose_counter_is_missing_has_no_value():
+    needing = [name for name, metric in METRICS.items() if name.endswith(("per_request", "_mb", "_per_s", "_burst"))]
+    assert {figure(name, ROWS) for name in needing} == {None}
 
 
 def test_every_metric_of_a_load_has_a_measure():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from scalelab.analysis.capacity_search import search
 from scalelab.analysis.resampling import Recorded, replay
-from scalelab.analysis.sequential import Round, alpha_for, overall, rule
+from scalelab.analysis.sequential import Round, alpha_for, changes_in, overall
 
 TOLERANCES = {"cpu_us_per_request": 0.05, "goodput_rps": 0.1, "ok_p95_ms": 0.25}
 
@@ -22,7 +22,7 @@ def rounds(count, noise, seed=1, **factors):
 
 
 def verdict(played, accepted=None):
-    return overall(rule(played, TOLERANCES, alpha_for(3), accepted))
+    return overall(changes_in(played, TOLERANCES, alpha_for(3), accepted))
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.05])
@@ -62,7 +62,10 @@ def test_an_accepted_slowdown_passes_and_a_larger_one_does_not():
 
 @pytest.mark.parametrize(("figure", "base", "head"), [("db_queries_per_request", 0, 1), ("ok_share", 1, 0.995)])
 def test_an_exact_count_needs_no_noise_to_regress(figure, base, head):
-    assert overall(rule([Round({figure: base}, {figure: head})] * 4, {figure: 0.05}, alpha_for(40))) == "regression"
+    assert (
+        overall(changes_in([Round({figure: base}, {figure: head}, (5000, 5000))] * 4, {figure: None}, alpha_for(40)))
+        == "regression"
+    )
 
 
 @given(st.floats(1, 99_000))

@@ -1,12 +1,13 @@
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from made_up import claim, trials
-from scalelab.analysis.comparison import compare
-from scalelab.analysis.statistics import Interval, difference_interval, judge_change, mean_interval
-from scalelab.analysis.verdicts import exit_code, summarise
-from scalelab.errors import Exit, worst
+from scalelab.analysis.statistics import difference_interval, mean_interval
+from scalelab.analysis.verdicts import summarise, verdict_of
+from scalelab.errors import exit_for, worst
+from scalelab.report.wording import claim_cells
 
 
 def test_an_interval_is_students():
@@ -21,21 +22,6 @@ def test_intervals_cover_the_truth_95_times_in_100():
         (2, [difference_interval(*pair) for pair in draws]),
     ):
         assert sum(one.low <= truth <= one.high for one in intervals) / 2000 == pytest.approx(0.95, abs=0.015)
-
-
-@pytest.mark.parametrize(
-    ("worsening", "judgement"),
-    [
-        ((3, 1, 5), "regression"),
-        ((2, 1, 3), "pass"),
-        ((3, -1, 7), "inconclusive"),
-        ((2, 0.1, 6), "inconclusive"),
-        ((0, -5, 5), "pass"),
-        ((-3, -5, -1), "improvement"),
-    ],
-)
-def test_the_one_rule(worsening, judgement):
-    assert judge_change(Interval(*worsening), tolerance=5) == judgement
 
 
 @pytest.mark.parametrize(
@@ -56,7 +42,7 @@ def test_the_one_rule(worsening, judgement):
 def test_a_claim_holds_only_when_its_whole_interval_does(after, stated, verdict, code):
     run = trials({"before": [100, 101, 99], "after": after}, [stated])
     summary = summarise(run)
-    assert (summary.claims[0].verdict, exit_code(run, summary)) == (verdict, code)
+    assert (summary.claims[0].verdict, exit_for(verdict_of(run, summary))) == (verdict, code)
 
 
 def test_a_quick_run_judges_only_what_does_not_depend_on_timing():
@@ -65,69 +51,45 @@ def test_a_quick_run_judges_only_what_does_not_depend_on_timing():
 
 
 def test_refuted_wins_over_invalid_and_invalid_over_inconclusive():
-    assert [worst(map(Exit, codes)) for codes in ([0, 4, 3, 1], [4, 3, 0], [0, 4], [])] == [1, 3, 4, 0]
-
-
-def compared(old, new, new_fields=None, **shared):
-    claims = [claim(over="before", at_most=0.5)]
-    sides = [{"before": [1000, 1001, 1002], "after": [x, x + 0.1, x + 0.2]} for x in (old, new)]
-    return compare(trials(sides[0], claims, **shared), trials(sides[1], claims, **shared, **(new_fields or {})))
-
-
-def test_a_worse_delay_bound_figure_and_its_ratio_are_regressions():
-    comparison = compared(100, 150)
-    assert [change.arm for change in comparison.moved] == ["after", "after over before"]
-    assert comparison.regressed
-    assert not compared(150, 100).regressed
-
-
-@pytest.mark.parametrize(("bound", "doubt"), [({"at_most": 500}, True), ({"at_least": 1}, False)])
-def test_a_noisy_rise_is_no_doubt_where_the_claim_wants_a_failure_shown(bound, doubt):
-    old, new = (trials({"after": values}, [claim(**bound)]) for values in ([70, 100, 130], [110, 150, 190]))
-    assert (compare(old, new).exit is Exit.INCONCLUSIVE) == doubt
-
-
-def test_a_move_within_the_tolerance_or_of_a_few_milliseconds_is_none():
-    assert not compared(100, 105).moved
-    assert not compared(1, 2.5).moved
+    mixed = (["passed", "inconclusive", "invalid", "refuted"], ["inconclusive", "invalid"], ["inconclusive"], [])
+    assert [exit_for(worst(verdicts)) for verdicts in mixed] == [1, 3, 4, 0]
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "fails"), [(4, 7.3, False), (4, 13, False), (25, 36, False), (4, 15, True), (25, 46, True)]
+    ("figure", "value", "stated", "requests", "verdict", "needed"),
+    [
+        ("ok_share", 1, {"at_least": 0.9999}, 150, "inconclusive", 36_887),
+        ("ok_share", 1, {"at_least": 0.9999, "every_trial": True}, 150, "inconclusive", 36_887),
+        ("ok_share", 1, {"at_least": 0.9999}, 15_000, "holds", None),
+        ("ok_share", 0.9, {"at_least": 0.9999}, 150, "refuted", None),
+        ("ok_share", 0.992, {"at_least": 0.99}, 250, "inconclusive", None),
+        ("failed_share", 0, {"at_most": 0.001}, 150, "inconclusive", 3688),
+        ("ok_share", 1, {"at_least": 1}, 10, "holds", None),
+        ("ok_share", 0.999, {"at_least": 1}, 1000, "refuted", None),
+        ("ok_p99_ms", 5, {"at_most": 50}, 10, "inconclusive", 368),
+        ("ok_p50_ms", 5, {"at_most": 50}, 10, "holds", None),
+    ],
 )
-def test_a_latency_that_a_slow_day_explains_is_a_suspicion_and_so_is_its_ratio(old, new, fails):
-    comparison = compared(old, new)
-    assert [(change.suspicion, change.may_be_drift) for change in comparison.moved] == [(not fails, not fails)] * 2
-    assert comparison.exit is (Exit.REFUTED if fails else Exit.PASSED)
+def test_trials_that_agree_are_no_surer_than_their_requests(figure, value, stated, requests, verdict, needed):
+    run = trials({"after": [value] * 3}, [claim(figure, **stated)], figure, requests=requests)
+    [judged] = summarise(run).claims
+    assert (judged.verdict, judged.requests_needed) == (verdict, needed)
 
 
-def test_a_cpu_bound_ratio_fails_when_it_is_surely_worse_and_not_when_it_is_noisy():
-    def run(after):
-        return trials({"before": [1000] * 3, "after": after}, [claim(over="before", at_most=0.5)], timing="cpu")
-
-    assert compare(run([70, 100, 130]), run([110, 150, 190])).exit is Exit.PASSED
-    assert compared(100, 150, timing="cpu").exit is Exit.REFUTED
-
-
-def test_a_cpu_bound_figure_is_a_suspicion_and_is_not_compared_across_testbeds():
-    assert [change.suspicion for change in compared(100, 150, timing="cpu").moved] == [True, False]
-    assert not compared(100, 150, {"testbed": "there"}, timing="cpu").changes
-    assert compared(100, 150, {"testbed": "there"}).regressed
+def test_a_broken_invariant_counts_in_a_trial_that_was_tried_again():
+    stated = claim("duplicate_shipments", at_most=0, every_trial=True)
+    run = trials({"after": [0, 0, 0]}, [stated], "duplicate_shipments")
+    run.trials.insert(
+        0, replace(run.trials[0], invalid="the generator fell behind", figures={"duplicate_shipments": 1})
+    )
+    assert summarise(run).claims[0].verdict == "refuted"
 
 
-def test_another_definition_is_not_comparable():
-    comparison = compared(100, 150, {"definition": "d2"})
-    assert (comparison.changes, comparison.not_comparable) == ([], ["its definition changed"])
-
-
-def test_a_figure_that_no_claim_uses_is_compared_on_its_own_testbed():
-    old, new = ({"after": [x, x * 1.03, x * 0.97]} for x in (20, 200))
-    stated = [claim("ok_share", at_least=0.99)]
-    [change] = compare(trials(old, stated), trials(new, stated)).moved
-    assert (change.judgement, change.claimed) == ("regression", False)
-
-
-def test_a_large_but_noisy_move_is_inconclusive_and_not_a_pass():
-    stated = [claim(at_most=1000)]
-    comparison = compare(trials({"after": [99, 100, 101]}, stated), trials({"after": [150, 200, 260]}, stated))
-    assert (comparison.moved, comparison.exit) == ([], Exit.INCONCLUSIVE)
+@pytest.mark.parametrize(
+    ("figure", "value", "stated", "shown"),
+    [("ok_share", 0.99967, {"at_least": 1}, "99.97%"), ("ok_p95_ms", 250.04, {"at_most": 250}, "250.04 ms")],
+)
+def test_a_value_has_enough_digits_to_tell_it_from_its_bound(figure, value, stated, shown):
+    run = trials({"after": [value] * 3}, [claim(figure, every_trial=True, **stated)], figure)
+    [judged] = summarise(run).claims
+    assert (judged.verdict, claim_cells(run.outline.claims[0], judged)[1]) == ("refuted", shown)

@@ -67,9 +67,8 @@ def test_capacity_saves_a_curve_that_ends_below_what_the_service_can_do(tmp_path
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_the_baseline_in_an_empty_folder(tmp_path, source, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    copy = copy_working_tree(tmp_path / "copy")
+def test_an_install_outside_the_checkout_runs_the_baseline_in_an_empty_folder(tmp_path, source):
+    copy = copy_working_tree(ROOT, tmp_path / "copy", history=False)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     offline = ["--no-deps", "--no-build-isolation", "--no-index"]
     if source == "wheel":

@@ -44,9 +44,7 @@ def test_nothing_outlives_an_interrupted_run(tmp_path, number):
             eventually(lambda: list(tmp_path.glob("results/.runs/*/logs/*/*/wrk.log")), 120)
             family = psutil.Process(harness.pid).children(recursive=True)
             [private] = [Path(words[-1]) for words in command_lines(family) if "scalelab.hosts.reaper" in words]
-            assert {"postgres", "redis-server", "haproxy"} <= {
-                one.name() for one in psutil.Process(harness.pid).children()
-            }
+            assert {"postgres", "redis-server", "haproxy"} <= {one.name() for one in family}
             assert private.is_dir()
         finally:
             harness.send_signal(number)

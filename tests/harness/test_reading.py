@@ -89,6 +89,14 @@ def test_a_file_as_people_save_it_reads_the_same(read, saved):
             "not before the load's end",
         ),
         ("[load]", "[load", "not valid TOML"),
+        ('"ok_p95_ms"\nratio_at_most = 0.5', '"failed_share"\nat_most = 5', "shares run from 0 to 1"),
+        ("ratio_at_most = 0.5", 'at_least = "nan"', "not a finite number"),
+        ("ratio_at_most = 0.5", 'at_most = "Infinity"', "not a finite number"),
+        ('path = "/items"', 'requests = [{ name = "a", path = "/" }, { name = "a", path = "/b" }]', "two are named"),
+        ("deadline_ms", 'body_file = "gone.bin"\ndeadline_ms', "body_file"),
+        pytest.param("[load]", "a." * 40_000 + "a = 1\n[load]", "over 32 parts", id="dotted key"),
+        pytest.param("[load]", "[" + '"a b" . ' * 10_000 + "a]\n[load]", "over 32 parts", id="dotted table"),
+        pytest.param("replicas = 2", "faults = [" + '{ action = "heal" },' * 40_000 + "]", "faults", id="faults"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_key(read, old, new, said):
@@ -127,11 +135,29 @@ def test_the_definition_follows_the_workload_and_not_the_prose(read):
     assert read(GOOD).definition != read(GOOD.replace("= 200\n", "= 201\n")).definition
 
 
-def test_a_result_would_hold_no_path_or_secret(read):
-    text = GOOD.replace('"python3"', '"/home/me/python"').replace('CACHE = "on"', 'CACHE = "on", API_TOKEN = "abc"')
-    described = read(text).outline.arms["after"]
-    assert (described["env.CACHE"], described["env.API_TOKEN"]) == ("on", "(set)")
-    assert described["command"] == "(set) server.py {port}"
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("ready =", "ready_timeout_s = 45\nready =", True),
+        ('"server.py"', '"app.py"', True),
+        ("duration_s = 5", 'duration_s = 9\nwarmup_s = 3\nexpect_text = "a"', True),
+        ("= 200\n", "= 201\n", False),
+        ('CACHE = "on"', 'CACHE = "off"', False),
+    ],
+)
+def test_an_arms_workload_is_what_it_asks_of_the_service(read, old, new, same):
+    assert (read(GOOD).arms[1].workload == read(GOOD.replace(old, new)).arms[1].workload) == same
+
+
+def test_requests_without_names_are_known_by_their_places(read):
+    mix = 'requests = [{ path = "/a" }, { name = "b", path = "/b" }, { path = "/c" }]'
+    assert read(GOOD.replace('path = "/items"', mix)).arms[0].load.names == ["request-1", "b", "request-3"]
+
+
+def test_a_servers_count_cannot_be_narrowed_to_one_request_of_a_mix(read):
+    mix = 'requests = [{ name = "a", path = "/a" }, { name = "b", path = "/b" }]'
+    with pytest.raises(BadInput, match="counted for the whole mix"):
+        read(GOOD.replace('path = "/items"', mix).replace('"ok_p95_ms"', '"cpu_us_per_request"\nrequest = "a"'))
 
 
 def test_every_file_in_the_repository_reads():

@@ -11,6 +11,8 @@ from scalelab.analysis.verdicts import summarise
 from scalelab.commands.run import share_of
 from scalelab.definition.locating import BUILT_IN, files_in
 from scalelab.definition.reading import read_experiment
+from scalelab.results.files import decode, encode_trials
+from scalelab.results.format import Calibration
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
 from scalelab.results.store import ResultStore
@@ -60,14 +62,14 @@ def test_the_reviewed_files_change_only_when_something_moved(repository, value, 
 
 
 def test_a_run_that_matches_the_commit_clears_an_earlier_runs_change(repository):
-    assert save(repository, 200).comparison.regressed
-    assert save(repository, 200).comparison.regressed
-    assert not save(repository, 101).comparison.regressed
+    assert save(repository, 200).comparison.verdict == "regression"
+    assert save(repository, 200).comparison.verdict == "regression"
+    assert save(repository, 101).comparison.verdict == "passed"
     assert not changed(repository)
 
 
 def test_a_new_testbed_is_compared_with_the_reference_and_saved(repository):
-    assert save(repository, 200, testbed="laptop").comparison.regressed
+    assert save(repository, 200, testbed="laptop").comparison.verdict == "regression"
     assert (repository / "results/laptop/demo.json").exists()
 
 
@@ -96,25 +98,59 @@ def test_diff_lists_what_moved_in_every_format(repository):
     assert "improvement" in scalelab("diff", "results", "HEAD~", cwd=repository).stdout
 
 
-def test_a_cpu_bound_move_prints_the_gate_command_and_does_not_fail(tmp_path):
+@pytest.mark.parametrize(("value", "probe_us", "rewritten"), [(70, 60, False), (150, 160, False), (150, 100, True)])
+def test_a_file_is_rewritten_only_if_the_machines_drift_cannot_explain_the_move(tmp_path, value, probe_us, rewritten):
+    save(tmp_path, 100, machine=(100, 1))
+    commit_all(tmp_path)
+    save(tmp_path, value, machine=(probe_us, 1))
+    assert changed(tmp_path) == rewritten
+
+
+def test_a_move_that_may_or_may_not_be_drift_prints_the_gate_command(tmp_path):
     save(tmp_path, 100, timing="cpu")
     commit_all(tmp_path)
     save(tmp_path, 200, record=True, timing="cpu")
     done = scalelab("diff", cwd=tmp_path)
-    assert done.returncode == 0
-    assert "scalelab gate --base HEAD demo" in done.stdout
+    assert (done.returncode, "scalelab gate --base HEAD demo" in done.stdout) == (4, True)
 
 
-@pytest.mark.parametrize(("value", "rewritten"), [(70, False), (150, False), (40, True), (250, True)])
-def test_a_cpu_bound_figure_is_rewritten_only_if_the_machines_drift_cannot_explain_it(tmp_path, value, rewritten):
-    save(tmp_path, 100, timing="cpu")
-    commit_all(tmp_path)
-    save(tmp_path, value, timing="cpu")
-    assert changed(tmp_path) == rewritten
+def test_the_report_passes_over_a_commit_with_a_conflict_marker(repository):
+    path = repository / "results/here/demo.json"
+    good = path.read_text()
+    for text in (f"<<<<<<< HEAD\n{good}", good):
+        path.write_text(text)
+        commit_all(repository)
+    assert scalelab("report", cwd=repository).returncode == 0
+
+
+def test_a_summary_and_trials_from_different_runs_get_a_message(repository):
+    save(repository, 200)
+    git("restore", "results/here/demo.json", cwd=repository)
+    done = scalelab("report", cwd=repository)
+    assert (done.returncode, "from different runs" in done.stderr) == (2, True)
+
+
+def test_results_of_format_1_open_whole(tmp_path):
+    released = ROOT / "tests/data/v1"
+    results = ResultStore(released).results().values()
+    assert len(results) == 3
+    for result in results:
+        assert json.loads(encode_trials(result.trials)) == json.loads(result.trials_bytes)
+        assert summarise(result.trials) == result.summary
+    assert decode(next(released.glob("*/calibration/full.json")).read_bytes(), Calibration, "").real
+    assert scalelab("report", "--results", released, cwd=tmp_path).returncode == 0
+    assert "p99 against arrivals" in (tmp_path / "report.html").read_text()
+    done = scalelab("diff", released, ROOT / "results", cwd=tmp_path)
+    assert "stack_cpu_us_per_request has another meaning" in done.stdout
+
+
+def test_a_released_experiment_keeps_its_definition():
+    released = json.loads((ROOT / "tests/data/v1/amd-epyc-2c-apt/baseline.json").read_text())
+    assert read_experiment(BUILT_IN / "baseline.toml").definition == released["definition"]
 
 
 def test_a_diff_that_compared_nothing_exits_3(repository):
-    save(repository, 100, definition="d2")
+    save(repository, 100, definition="d2", workload="w2")
     done = scalelab("diff", cwd=repository)
     assert (done.returncode, "not comparable" in done.stdout) == (3, True)
 

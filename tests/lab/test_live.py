@@ -1,13 +1,16 @@
 """One live lab, driven from a second terminal."""
 
+import http.client
 import json
 import re
 import shlex
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from driving import ROOT, SCALELAB, eventually, scalelab
@@ -34,7 +37,7 @@ def lab(tmp_path_factory):
         try:
             eventually(lambda: "The lab is up" in output.read_text() or up.poll() is not None, 200)
             prometheus = int(re.search(r"Prometheus: +http://127.0.0.1:(\d+)", output.read_text())[1])
-            yield SimpleNamespace(run=run, port=port, prometheus=prometheus, output=output)
+            yield SimpleNamespace(run=run, port=port, prometheus=prometheus, output=output, pid=up.pid)
         finally:
             up.send_signal(signal.SIGINT)
     assert up.returncode == 0
@@ -57,10 +60,12 @@ def test_every_panel_has_data_after_a_short_load(lab):
     panels = json.loads((ROOT / "bench/scalelab/monitoring/dashboard.json").read_text())["panels"]
     empty = {target["expr"] for panel in panels for target in panel.get("targets", [])}
     assert len(empty) > 25
-    for _ in range(3):
-        if empty:
-            assert "goodput_rps" in load(lab, "--like=everything", "--duration=4")
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(load, lab, "--like=everything", "--duration=10")
+        while empty and not loading.done():
+            time.sleep(0.5)
             empty = {expression for expression in empty if not query(lab.prometheus, expression)}
+    assert "goodput_rps" in loading.result()
     assert not empty
 
 
@@ -89,6 +94,32 @@ def test_settings_change_while_it_serves_and_the_graphs_stay(lab):
     assert change.result().splitlines() == ["replicas = 1", "cache = off"]
     assert {loopback.request(lab.port, "/health").headers["X-Replica"] for _ in range(6)} == {"api-1"}
     assert query(lab.prometheus, 'max_over_time(up{replica="api-3"}[10m]) == 1')
+
+
+@pytest.mark.parametrize("cache", ["redis", "off"])
+def test_no_read_is_stale_while_the_cache_is_turned_on_or_off(lab, cache):
+    """Two connections stay with the old HAProxy for one more request, as an idle client's would."""
+    lab.run("set", "query_ms=0")
+    writer, reader = (http.client.HTTPConnection("127.0.0.1", lab.port, timeout=30) for _ in range(2))
+
+    def price(connection, method="GET", body=None):
+        connection.request(method, "/api/products/7", body)
+        return json.loads(connection.getresponse().read())["price"]
+
+    price(writer), price(reader)
+    before = psutil.Process(lab.pid).children(recursive=True)
+    with ThreadPoolExecutor() as pool:
+        change = pool.submit(lab.run, "set", f"cache={cache}")
+        eventually(
+            lambda: any(one.name() == "haproxy" for one in set(psutil.Process(lab.pid).children(True)) - {*before})
+        )
+        time.sleep(0.7)
+        fresh = http.client.HTTPConnection("127.0.0.1", lab.port, timeout=30)
+        price(fresh)
+        # The side without a cache writes, and the side with one reads.
+        writing, reading, wanted = (writer, fresh, 11.0) if cache == "redis" else (fresh, reader, 12.0)
+        assert price(writing, "PATCH", json.dumps({"price": wanted})) == price(reading) == wanted
+    change.result()
 
 
 def test_a_look_inside(lab):

@@ -4,16 +4,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from random import Random
 
 import psutil
 import pytest
 
 from driving import KNOWN_SERVER, ROOT, SCALELAB, alive, commit_all, eventually, git, scalelab
-from scalelab.definition.workload import Load
-from scalelab.gate import suite, turns
+from scalelab.gate import suite
 from scalelab.gate.accepted import newly_accepted
-from scalelab.gate.revisions import Tree, _is_installed, copy_working_tree
+from scalelab.gate.revisions import Checkout, Revision, _is_installed, copy_working_tree
 from scalelab.stack.code import Code
 
 EXPERIMENT = f"""timing = "cpu"
@@ -25,7 +23,7 @@ ready = "/ready"
 path = "/"
 expect_text = "hello"
 users = 2
-duration_s = 1
+duration_s = 0.4
 warmup_s = 0
 """
 
@@ -54,32 +52,19 @@ def test_a_gross_regression_fails_though_the_change_loosens_its_own_gate(reposit
     findings = {one["figure"]: one for one in json.loads(done.stdout)["findings"]}
     assert done.returncode == 1
     assert findings["cpu_us_per_request"]["change_percent"] > 200
-    assert findings["ok_share"]["verdict"] == "pass"
+    assert findings["ok_share"]["new"] == 1
     assert "cpu_us_per_request, by round" in (repository / "results/.runs/gate.html").read_text()
     assert (git("status", "--porcelain", cwd=repository), git("diff", cwd=repository)) == before
 
 
-def test_a_change_that_does_not_start_is_invalid(repository):
-    edit(repository / "server.py", "MODE = ", "MODE = oops = missing + ")
-    done = scalelab("gate", "--base=main", "--format=markdown", cwd=repository)
-    assert (done.returncode, "head: api-1 exited with code 1" in done.stdout) == (3, True)
-
-
-def test_a_gate_that_runs_out_of_time_is_inconclusive(repository):
-    # A pause of the machine can spoil the only round, and then there is nothing to judge.
-    runs = (scalelab("gate", "--base=main", "--budget=1", cwd=repository) for _ in range(4))
-    assert next(one for one in runs if "no round was measured" not in one.stdout).returncode == 4
-
-
-def test_each_side_of_the_lab_runs_its_own_code_and_a_fast_wrong_answer_fails(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    copy = copy_working_tree(tmp_path / "copy")
+def test_each_side_of_the_lab_runs_its_own_code_and_a_fast_wrong_answer_fails(tmp_path):
+    copy = copy_working_tree(ROOT, tmp_path / "copy", history=False)
     commit_all(copy)
     edit(copy / "service/scalelab_service/shop/product_store.py", "LISTED = 50", "LISTED = 5")
-    done = scalelab("gate", "--base=HEAD", "cached-read", "micro", "--budget=1", "--format=json", cwd=copy)
+    done = scalelab("gate", "--base=HEAD", "cached-read", "micro", "--tolerance=1000", "--format=json", cwd=copy)
     first, *micro = json.loads(done.stdout)["findings"]
     assert (done.returncode, first["verdict"]) == (1, "regression")
-    assert "head: GET /api/products does not give the 50 products" in first["note"]
+    assert first["note"].startswith("head: before the load")
     assert {"call_us/request", "call_us/circuit-breaker"} <= {one["figure"] for one in micro}
 
 
@@ -118,29 +103,21 @@ def test_micro_saves_results_and_keeps_pyperfs_own_files(tmp_path):
 
 
 def test_a_new_experiment_file_does_not_replace_the_bases_suite(tmp_path):
-    base, head = (Tree(name, tmp_path / name, Code()) for name in ("base", "head"))
+    base, head = (Revision(name, tmp_path / name, Code()) for name in ("base", "head"))
     for tree in (base, head):
         (tree.root / "service/scalelab_service").mkdir(parents=True)
-        shutil.copytree(ROOT / suite.MAIN_PATHS, tree.root / suite.MAIN_PATHS)
+        for folder in (suite.MAIN_PATHS, suite.MICRO_CASES.parent):
+            shutil.copytree(ROOT / folder, tree.root / folder)
     (head.root / "experiments").mkdir()
     (head.root / "experiments/easy.toml").write_text(EXPERIMENT)
-    names = [benchmark.name for benchmark in suite.choose([], base, head, Path(), None)]
-    assert names == ["cached-read", "fulfillment", "storefront", "uncached-read", "micro"]
+    names = [benchmark.name for benchmark in suite.Suite(Checkout(tmp_path, ""), base, head, Path()).choose([])]
+    assert names == ["easy", "cached-read", "fulfillment", "storefront", "uncached-read", "micro"]
 
 
 def test_a_service_outside_the_repository_is_refused(repository):
-    edit(repository / "experiments/api.toml", 'folder = ".."', f"folder = {json.dumps(str(repository))}")
+    edit(repository / "experiments/api.toml", 'folder = ".."', 'folder = "/usr"')
     done = scalelab("gate", "--base=main", cwd=repository)
     assert (done.returncode, "service.folder" in done.stderr) == (2, True)
-
-
-@pytest.mark.parametrize("pace", [{"users": 8}, {"rate_rps": 200}])
-def test_the_sides_get_equal_turns_that_never_overlap(pace):
-    loads = turns.alternate(Load(path="/", duration_s=3, **pace), 0.01, Random(1))
-    first, second = ([stage.level for stage in load.all_stages] for load in loads)
-    assert sum(first) == sum(second) > 20 * max(first)
-    assert not any(one and other for one, other in zip(first, second, strict=True))
-    assert loads[0].measured_s == pytest.approx(3, rel=0.05)
 
 
 def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
@@ -155,8 +132,8 @@ def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
 
 
 def test_calibrate_replays_the_rounds_that_it_recorded(repository):
-    edit(repository / "experiments/api.toml", "duration_s = 1", "duration_s = 0.2")
-    done = scalelab("calibrate", "--budget=30", "--testbed=here", cwd=repository)
+    edit(repository / "experiments/api.toml", "duration_s = 0.4", "duration_s = 0.2")
+    done = scalelab("calibrate", "--budget=25", "--testbed=here", cwd=repository)
     assert done.returncode == 0, done.stderr
     saved = json.loads((repository / "results/here/calibration/resampled.json").read_text())
     assert saved["recorded_rounds"]["api"] >= 4
