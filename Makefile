@@ -6,7 +6,7 @@ RUFF ?= $(BIN)/ruff
 SOURCES := service lb bench scripts
 
 .DEFAULT_GOAL := help
-.PHONY: help setup bench-all bench-micro diff gate speed report up doctor test test-browser lint generated lock clean
+.PHONY: help setup bench-all bench-micro diff gate speed report up doctor test test-browser test-node lint generated lock clean
 # Two benchmarks side by side would measure each other.
 .NOTPARALLEL:
 
@@ -47,6 +47,9 @@ test: setup ## Run the tests, against the real servers
 
 test-browser: setup ## Check the HTML report in Chromium, which must be on PATH
 	$(BIN)/python -m pytest -m browser $(ARGS)
+
+test-node: setup ## Run the Node example, for which node and npm must be on PATH
+	$(BIN)/python -m pytest -m node $(ARGS)
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(RUFF) check .

@@ -16,8 +16,9 @@ from scripts.speed.table import Table
 from scalelab.commands.report import read_testbeds
 from scalelab.definition.experiment import as_text
 from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED
-from scalelab.definition.settings import PARTS
+from scalelab.definition.settings import every_part
 from scalelab.monitoring.dashboard import dashboard
+from scalelab.plugin import lab
 from scalelab.report import calibration, charts
 from scalelab.report.findings import escape_markdown, markdown_table
 from scalelab.report.page import Section, Testbed, render
@@ -34,7 +35,7 @@ BLOCK = re.compile(r"(<!-- generated: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOT
 
 def settings_table() -> str:
     rows = []
-    for part, protected in PARTS.items():
+    for part, protected in every_part().items():
         shape = inspect.type_info(part)
         assert isinstance(shape, inspect.StructType)
         for field in shape.fields:
@@ -52,7 +53,7 @@ def metrics_table() -> str:
     families = {f"{group}_{at}_ms": "OUTCOME_PERCENTILE_ms" for group in TIMED for at in PERCENTILES}
     families |= {f"{group}_share": "OUTCOME_share" for group in (*OUTCOMES, "answered")}
     rows: dict[str, list[str]] = {}
-    for name, metric in METRICS.items():
+    for name, metric in {**METRICS, **lab().metrics}.items():
         floor = f", at least {metric.floor:g}" if metric.floor else ""
         meaning = metric.meaning.replace("`ok`", "`OUTCOME`") if name in families else metric.meaning
         shown = families.get(name, name)
@@ -103,7 +104,10 @@ def speed_table(path: Path) -> str:
 
 
 def files() -> Iterator[tuple[Path, str]]:
-    yield ROOT / "bench/scalelab/monitoring/dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
+    yield (
+        ROOT / "bench/scalelab_lab/monitoring/dashboard.json",
+        json.dumps(dashboard(lab().monitoring().ROWS), indent=2) + "\n",
+    )
     for name, shape in SCHEMAS.items():
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(shape)}
         yield ROOT / f"docs/schemas/{name}.json", json.dumps(schema, indent=2) + "\n"

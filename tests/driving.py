@@ -13,7 +13,7 @@ from scalelab import loopback
 from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import Fault
 from scalelab.definition.settings import resolve
-from scalelab.definition.workload import Load
+from scalelab.definition.workload import Load, Request
 from scalelab.hosts.process import wait_ready
 from scalelab.hosts.reaper import is_alive
 from scalelab.stack.injection import inject
@@ -100,6 +100,8 @@ class Shop:
 
 @contextmanager
 def running_shop(workspace, logs, needs=(), **settings):
-    arm = Arm("test", resolve({"preset": "protected", **settings}), Load(deadline_ms=30_000))
-    with Stack(workspace, arm, StackOptions(logs, dependencies=[*arm.dependencies, *needs])) as stack:
+    paths = ["/api/fulfillments" if name == "partner" else f"/api/storefront/{name}" for name in needs]
+    requests = tuple(Request(path=path) for path in paths)
+    arm = Arm("test", resolve({"preset": "protected", **settings}), Load(deadline_ms=30_000, requests=requests))
+    with Stack(workspace, arm, StackOptions(logs)) as stack:
         yield Shop(stack)

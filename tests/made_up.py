@@ -1,6 +1,6 @@
 """Result records with chosen values, for testing what judges and shows them."""
 
-from scalelab.results.format import SCHEMA_VERSION, Claim, Machine, Operand, Outline, Timeline, Trial, Trials
+from scalelab.results.format import SCHEMA_VERSION, Claim, Machine, Metadata, Operand, Timeline, Trial, Trials
 
 
 def claim(figure="ok_p95_ms", arm="after", over=None, **bounds):
@@ -35,7 +35,7 @@ def trials(
         for number, value in enumerate(values, 1)
     ]
     described = {arm: {"env.MODE": title} for arm in arms}
-    outline = Outline(
+    outline = Metadata(
         title=title,
         question=title,
         timing=timing,
@@ -45,4 +45,4 @@ def trials(
         workloads=dict.fromkeys(arms, workload),
     )
     usual = {"experiment": "demo", "definition": "d1", "testbed": "here", "tools": {}, "commit": None, "date": "2027"}
-    return Trials(outline=outline, trials=made, **({"schema_version": SCHEMA_VERSION} | usual | fields))
+    return Trials(metadata=outline, trials=made, **({"schema_version": SCHEMA_VERSION} | usual | fields))

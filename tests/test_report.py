@@ -10,10 +10,11 @@ import pytest
 from driving import ROOT, commit_all, scalelab
 from made_up import claim, trials
 from scalelab.analysis.verdicts import summarise
-from scalelab.definition.locating import BUILT_IN, files_in
+from scalelab.definition.locating import files_in
 from scalelab.report.findings import Finding, Findings
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
+from scalelab_lab.plugin import LAB
 
 MARKUP = '<script>alert(1)</script> "><img src=x> [bold]{{ 7 * 7 }}'
 # Loads the report in a frame of a given width, and writes down what the browser made of it.
@@ -40,7 +41,7 @@ def report(tmp_path_factory):
 
 def test_the_report_has_every_experiment_and_needs_nothing_else(report):
     page = report.read_text()
-    assert all(f"scalelab run {name}<" in page for name in files_in(BUILT_IN))
+    assert all(f"scalelab run {name}<" in page for name in files_in(LAB.experiments))
     assert not re.search(r'<script|<link|src=|url\(|href="[^#]', page)
     assert all(text in page for text in ("Replies by replica", "Reads by Redis shard", "kill api-2 at 1 s"))
 

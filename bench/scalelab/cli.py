@@ -92,6 +92,17 @@ def micro(**options: Any) -> Exit:
 
 
 @app.command()
+@argument("name", metavar="NAME|FILE")
+@option("--run", "folder", type=PATH, metavar="DIR", show_default="the newest", help="A folder in the results' .runs")
+@results
+def analyse(name: str, folder: Path | None, results: Path) -> Exit:
+    """Judge an experiment's claims, as its file now has them, on a run's saved histories."""
+    from scalelab.commands.analyse import analyse
+
+    return analyse(name, folder, results)
+
+
+@app.command()
 @argument("old", default="HEAD")
 @argument("new", required=False)
 @results
@@ -130,7 +141,7 @@ def gate(base: str, names: tuple[str, ...], **options: Any) -> Exit:
 @results
 @testbed
 def calibrate(names: tuple[str, ...], full: bool, budget: float, results: Path, testbed: str | None) -> None:
-    """Find what the gate can catch here, and how often it cries wolf."""
+    """Find what the gate can catch here, and how often it raises a false alarm."""
     from scalelab.commands.calibrate import calibrate
 
     calibrate(list(names), full, budget, results, testbed)
@@ -194,17 +205,22 @@ def show(name: str) -> None:
 
 
 @app.command()
+@argument("name", required=False, metavar="[NAME|FILE]")
+@option("--arm", metavar="NAME", show_default="the last")
 @option("--port", type=IntRange(1, 65535), metavar="N", show_default="8080, or a free one")
 @assignments
-def up(port: int | None, assignments: tuple[str, ...]) -> None:
-    """Start the live lab, in the foreground until Ctrl-C."""
+def up(name: str | None, arm: str | None, port: int | None, assignments: tuple[str, ...]) -> None:
+    """Start the live lab, in the foreground until Ctrl-C.
+
+    It runs the named experiment's service, or else the lab's own.
+    """
     from scalelab.commands.up import up
 
-    up(port, list(assignments))
+    up(name, arm, port, list(assignments))
 
 
 @app.command()
-@argument("path", default="/api/products")
+@argument("path", required=False)
 @real("--rate", metavar="N", help="Arrivals a second", show_default="100")
 @option("--users", type=int, metavar="N", help="Users who each wait for a reply, in place of a rate")
 @real("--think-ms", default=0, metavar="MS", help="Each user's pause between requests")
@@ -217,7 +233,8 @@ def up(port: int | None, assignments: tuple[str, ...]) -> None:
 def load(rate: float | None, users: int | None, header: tuple[str, ...], like: str | None, **options: Any) -> Exit:
     """Drive the live lab, and show what came of each request.
 
-    PATH is /api/products by default. In it, {key} is a product id and {n} a serial number.
+    With no PATH it sends the lab's read or, to your own service, its experiment's requests. In PATH, {key} is a drawn
+    key and {n} a serial number.
     """
     from scalelab.commands.drive import drive
 
@@ -233,14 +250,14 @@ def load(rate: float | None, users: int | None, header: tuple[str, ...], like: s
 @real("--delay-ms", default=500, metavar="MS", help="slow: the added delay")
 @real("--jitter-ms", default=0, metavar="MS", help="slow: up to this much more, at random")
 @real("--share", default=1, metavar="0..1", help="slow, fail, flaky: the share of calls affected")
-@option("--kind", "kinds", multiple=True, metavar="NAME", help="flaky: only these of the partner's faults")
+@option("--kind", "kinds", multiple=True, metavar="NAME", help="flaky: only these kinds of fault")
 @option("--calls", default=10, metavar="N", help="capacity: calls served at once")
 def fault(kinds: tuple[str, ...], **details: Any) -> None:
     """Break or heal a part of the live lab.
 
     ACTION is kill, stop, freeze, thaw, restart, add, flush, slow, fail, hang, flaky, capacity or heal.
 
-    TARGET is api-N, postgres, redis, catalog, hot_deals, fashion, toys or partner. With none, heal heals all.
+    TARGET is api-N, postgres, redis or another of its processes. With none, heal heals all.
     """
     from scalelab.commands.operate import fault
 

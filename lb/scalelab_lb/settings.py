@@ -1,5 +1,6 @@
 """What a balancer is made from."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -27,6 +28,11 @@ class BalancerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 PROTECTED = {"balance": "leastconn", "health_checks": True, "failover": True}
 
 
+def with_preset(preset: Mapping[str, Any], protected: bool, named: Mapping[str, Any]) -> dict[str, Any]:
+    """What is named wins over the `protected` preset. The `bare` one is the defaults."""
+    return {**(preset if protected else {}), **named}
+
+
 class Server(Struct, frozen=True):
     number: int
     port: int
@@ -45,10 +51,10 @@ class Balancer(Struct, frozen=True, kw_only=True):
     timeout_ms: int
     max_connections: int
     # A user's own service gets every path. The lab's shop keeps /metrics to itself.
-    shop_paths_only: bool
+    shop_paths_only: bool = False
     edge_cache: bool = False
     metrics_port: int | None = None
 
     @property
     def settings(self) -> BalancerSettings:
-        return msgspec.convert((PROTECTED if self.protected else {}) | self.named, BalancerSettings)
+        return msgspec.convert(with_preset(PROTECTED, self.protected, self.named), BalancerSettings)

@@ -26,13 +26,15 @@ class Caller:
     def seconds(self, *words: str) -> float:
         began_at = time.monotonic()
         process = self.start(*words)
-        process.wait_for_success(timeout_s=300, poll_s=0.002)
+        process.wait_for_success(poll_s=0.002)
         spent_s = time.monotonic() - began_at
         self.workspace.end([process])
         return spent_s
 
     def start(self, *words: str) -> Process:
-        return self.workspace.start(Launch(words[0].strip("-"), [SCALELAB, *words], folder=self.folder), self.logs)
+        return self.workspace.start(
+            Launch(words[0].strip("-"), [SCALELAB, *words], folder=self.folder, ready_timeout_s=600), self.logs
+        )
 
     @contextmanager
     def live_lab(self) -> Iterator[Process]:

@@ -75,7 +75,7 @@ def _cost(caller: Caller, *words: str) -> tuple[float, float]:
             peak_bytes = max(peak_bytes, psutil.Process(process.pid).memory_info().rss)
         time.sleep(0.01)
     spent_s = time.monotonic() - began_at
-    process.wait_for_success(timeout_s=1)
+    process.wait_for_success()
     caller.workspace.end([process])
     return spent_s, peak_bytes / 1e6
 

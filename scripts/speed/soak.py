@@ -11,7 +11,7 @@ from scripts.speed.table import Table
 
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.workspace import Workspace
-from scalelab.live.protocol import Order, send
+from scalelab.live.protocol import Command, send
 from scalelab.monitoring.monitor import query
 
 SOAK_S, FAULT_S, REST_S = 600, 5, 6
@@ -35,7 +35,7 @@ def measure(workspace: Workspace, logs: Path) -> Table:
             time.sleep(FAULT_S)
             caller.seconds("fault", "heal")
             try:
-                load.wait_for_success(timeout_s=60)
+                load.wait_for_success()
             except CannotMeasure:
                 # Late load is still load.
                 if "Do not trust these figures" not in load.log.read_text():
@@ -55,7 +55,7 @@ def measure(workspace: Workspace, logs: Path) -> Table:
 
 
 def _held(lab: psutil.Process, folder: Path) -> dict[str, float]:
-    status, children = send(Order(), [folder]), lab.children()
+    status, children = send(Command(), [folder]), lab.children()
     replica = next(one for one in children if '"replica":"api-1"' in "".join(one.environ().values()))
     haproxy = next(one for one in children if one.name() == "haproxy")
     held: dict[str, float] = {}

@@ -17,7 +17,7 @@ from scalelab.errors import CannotMeasure
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
 from scalelab.run.trial import Driver, with_retries
-from scalelab.stack.code import Code
+from scalelab.stack.revision import Revision
 from scalelab.stack.stack import Stack, StackOptions
 
 Figures = dict[str, float]
@@ -51,7 +51,7 @@ def entrant(
     workspace: Workspace, arm: Arm, logs: Path, *, pinned: bool, folder: Path | None = None
 ) -> Iterator[Entrant]:
     placement = Placement.pinned(1) if pinned else Placement()
-    with Stack(workspace, arm, StackOptions(logs, Code(folder=folder), placement)) as stack:
+    with Stack(workspace, arm, StackOptions(logs, Revision(folder=folder), placement)) as stack:
         yield Entrant(stack, Driver(stack))
 
 

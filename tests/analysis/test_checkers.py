@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalelab.analysis.history import Row, Told
-from scalelab.analysis.shipments import Audit, audit
-from scalelab.analysis.staleness import Read, Write, stale_ages_s
+from scalelab_lab.checkers.shipments import ClientReply, Row, Violations, audit
+from scalelab_lab.checkers.staleness import Read, Write, stale_reads
 
 
 @pytest.mark.parametrize(
@@ -25,7 +24,9 @@ from scalelab.analysis.staleness import Read, Write, stale_ages_s
 )
 def test_the_audit_catches_each_kind_of_lie(told, shipments, stored, found):
     table = [Row("A", "1", stored, 0)] if stored else []
-    assert audit([Told("A", "1", told)], ["A"] * shipments, table) == Audit(*(name in found for name in Audit._fields))
+    assert audit([ClientReply("A", "1", told)], ["A"] * shipments, table) == Violations(
+        *(["A"] if name in found else [] for name in Violations._fields)
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_the_audit_catches_each_kind_of_lie(told, shipments, stored, found):
     ],
 )
 def test_a_read_is_stale_only_when_its_price_was_certainly_replaced(writes, read, ages_s):
-    assert list(stale_ages_s(writes, [read])) == ages_s
+    assert [one.age_s for one in stale_reads(writes, [read])] == ages_s
 
 
 @given(st.lists(st.tuples(st.booleans(), st.floats(0, 3), st.floats(0, 3)), max_size=30))
@@ -52,4 +53,4 @@ def test_a_store_that_acts_at_one_instant_of_each_call_is_never_called_stale(cal
             writes.append(Write(1, price, instant - before_s, instant + after_s))
         else:
             reads.append(Read(instant - before_s, {1: price}))
-    assert not list(stale_ages_s(writes, reads))
+    assert not list(stale_reads(writes, reads))

@@ -6,6 +6,7 @@ from made_up import claim, trials
 from scalelab.analysis.comparison import compare
 from scalelab.analysis.rule import Samples, change_of, judge
 from scalelab.analysis.statistics import Interval
+from scalelab.definition.metrics import METRICS
 from scalelab.report.changes import finding_of
 
 
@@ -102,5 +103,5 @@ def test_a_figure_whose_meaning_changed_is_not_compared_with_its_old_values(figu
 def test_a_rows_columns_agree_with_its_change(seed):
     random = Random(seed)
     old, new = (Samples([random.lognormvariate(3, 1) for _ in range(5)]) for _ in range(2))
-    row = finding_of("api", change_of("ok_p95_ms", old, new, 0.05, paired=bool(seed % 2)))
+    row = finding_of("api", change_of("ok_p95_ms", METRICS["ok_p95_ms"], old, new, 0.05, paired=bool(seed % 2)))
     assert row.new / row.old == pytest.approx(1 + row.change_percent / 100, rel=0.015)

@@ -3,9 +3,11 @@ import pytest
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import MEASURES, measure
-from scalelab.analysis.history import FAILED, OK, REJECTED, Books, Counter, History, Row
+from scalelab.analysis.history import FAILED, OK, REJECTED, Counter, History
 from scalelab.definition.metrics import METRICS, Figure
 from scalelab.definition.workload import Load
+from scalelab_lab.checkers import measures
+from scalelab_lab.plugin import LAB
 
 
 def figure(metric, rows, window=None, status=0, session=-1, **evidence):
@@ -51,11 +53,16 @@ def test_queries_are_grouped_into_bursts_and_peaks():
 
 def test_a_checker_with_nothing_to_check_gives_no_figure_and_so_no_pass():
     assert [figure(name, ROWS) for name in ("repeated_writes", "stale_reads", "false_failures")] == [None] * 3
-    assert figure("repeated_writes", ROWS, books=Books(price_changes=[(1, 5.0), (1, 6.0), (1, 5.0)])) == 1
+    assert figure("repeated_writes", ROWS, final_state={"price_changes": [(1, 5.0), (1, 6.0), (1, 5.0)]}) == 1
 
 
 def test_an_order_that_is_called_completed_counts_though_nothing_was_ever_shipped():
-    assert figure("false_successes", ROWS, books=Books(fulfillments=[Row("A", "1", "COMPLETED", 0)])) == 1
+    assert (
+        figure(
+            "false_successes", ROWS, final_state={"fulfillments": [("A", "1", "COMPLETED", 0)], "shipped_orders": []}
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize(("status", "lost"), [(401, 1), (403, 1), (404, 1), (302, 1), (500, 0)])
@@ -64,9 +71,14 @@ def test_a_session_is_lost_when_the_service_no_longer_knows_it(status, lost):
 
 
 def test_a_figure_whose_counter_is_missing_has_no_value():
-    needing = [name for name, metric in METRICS.items() if name.endswith(("per_request", "_mb", "_per_s", "_burst"))]
+    needing = [
+        name
+        for name, metric in (METRICS | LAB.metrics).items()
+        if name.endswith(("per_request", "_mb", "_per_s", "_burst"))
+    ]
     assert {figure(name, ROWS) for name in needing} == {None}
 
 
 def test_every_metric_of_a_load_has_a_measure():
     assert set(MEASURES) == set(METRICS) - {"call_us"}
+    assert set(measures.MEASURES) == set(LAB.metrics)

@@ -92,4 +92,4 @@ def test_a_broken_invariant_counts_in_a_trial_that_was_tried_again():
 def test_a_value_has_enough_digits_to_tell_it_from_its_bound(figure, value, stated, shown):
     run = trials({"after": [value] * 3}, [claim(figure, every_trial=True, **stated)], figure)
     [judged] = summarise(run).claims
-    assert (judged.verdict, claim_cells(run.outline.claims[0], judged)[1]) == ("refuted", shown)
+    assert (judged.verdict, claim_cells(run.metadata.claims[0], judged, run.metadata)[1]) == ("refuted", shown)

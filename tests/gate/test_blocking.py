@@ -4,6 +4,7 @@ import sys
 import time
 
 from projects import LOOSE, SHORT
+from scalelab.hosts.ports import Ports
 
 CPU = "cpu_us_per_request"
 
@@ -123,3 +124,24 @@ def test_a_changes_crash_log_reaches_the_terminal_alone(project):
     for text in (done.stdout, *((project.root / name).read_text() for name in ("out.xml", "out.html"))):
         assert "api-1 exited with code 1" in text
         assert not any(private in text for private in ("hunter2", str(project.root)))
+
+
+def test_a_base_that_only_lacks_a_package_does_not_switch_the_gate_off(project):
+    project.server(setup="import dropped_by_the_change")
+    project.commit()
+    project.server("burn(0.005)")
+    code, findings, _ = project.gate()
+    assert (code, "service.build" in findings["replies"]["note"]) == (4, True)
+
+
+def test_a_rare_request_that_turns_slow_is_a_regression_though_the_sides_cannot_run_together(project):
+    with Ports() as ports:
+        fixed = f'import socket; fixed = socket.create_server(("127.0.0.1", {ports.reserve()}))'
+        project.server(setup=fixed)
+        mix = 'requests = [{ path = "/", weight = 97 }, { name = "pay", path = "/pay", weight = 3 }]'
+        project.experiment(f"rate_rps = 500\nduration_s = 0.4\n{mix}", more=LOOSE, path=None)
+        project.commit()
+        project.server('if path == "/pay": await asyncio.sleep(0.2)', fixed)
+        project.edit("experiments/api.toml", "[service]", '[service]\nneeds = ["redis"]')
+        code, findings, said = project.gate()
+    assert (code, findings["ok_p50_ms/pay"]["verdict"], "took turns" in said) == (1, "regression", True), said

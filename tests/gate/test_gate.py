@@ -11,8 +11,9 @@ import pytest
 from driving import KNOWN_SERVER, ROOT, SCALELAB, alive, commit_all, eventually, git, scalelab
 from scalelab.gate import suite
 from scalelab.gate.accepted import newly_accepted
-from scalelab.gate.revisions import Checkout, Revision, _is_installed, copy_working_tree
-from scalelab.stack.code import Code
+from scalelab.gate.revisions import Checkout, ScratchCopy, copy_working_tree
+from scalelab.stack.revision import Revision
+from scalelab_lab.gate.repository import _is_installed
 
 EXPERIMENT = f"""timing = "cpu"
 [service]
@@ -103,11 +104,10 @@ def test_micro_saves_results_and_keeps_pyperfs_own_files(tmp_path):
 
 
 def test_a_new_experiment_file_does_not_replace_the_bases_suite(tmp_path):
-    base, head = (Revision(name, tmp_path / name, Code()) for name in ("base", "head"))
+    base, head = (ScratchCopy(name, tmp_path / name, Revision()) for name in ("base", "head"))
     for tree in (base, head):
         (tree.root / "service/scalelab_service").mkdir(parents=True)
-        for folder in (suite.MAIN_PATHS, suite.MICRO_CASES.parent):
-            shutil.copytree(ROOT / folder, tree.root / folder)
+        shutil.copytree(ROOT / "bench/scalelab_lab/gate", tree.root / "bench/scalelab_lab/gate")
     (head.root / "experiments").mkdir()
     (head.root / "experiments/easy.toml").write_text(EXPERIMENT)
     names = [benchmark.name for benchmark in suite.Suite(Checkout(tmp_path, ""), base, head, Path()).choose([])]

@@ -106,3 +106,41 @@ def test_a_service_that_opens_nothing_of_the_repository_is_refused(project, tmp_
     project.experiment(command=[sys.executable, tmp_path / "installed.py"])
     code, _, said = gate_a_wrong_change(project)
     assert (code, "opened no file of this repository" in said) == (2, True), said
+
+
+def test_a_package_that_each_build_installs_into_one_shared_environment_is_refused(project, layout):
+    build = f'build = ["cp", "src/shop/__init__.py", "{layout}/shop.py"]'
+    project.experiment(command=[layout.parents[2] / "bin/python", "server.py"], service=build)
+    code, _, said = gate_a_wrong_change(project)
+    assert (code, "Both sides import" in said) == (2, True), said
+
+
+def test_a_shared_output_that_looks_up_to_date_is_refused(project, tmp_path):
+    project.server(setup='open("server.py")')
+    shared = tmp_path / "shared.py"
+    project.experiment(command=[sys.executable, shared], service=f'build = ["cp", "-u", "server.py", "{shared}"]')
+    project.commit()
+    project.server("burn(0.01)", 'open("server.py")')
+    code, _, said = project.gate()
+    assert (code, "Both sides run" in said) == (2, True), said
+
+
+def test_a_copy_of_the_change_among_the_checkouts_packages_is_refused(project, layout):
+    project.write(".gitignore", "node_modules")
+    copy = project.write("node_modules/shop/__init__.py", "STATUS = 200")
+    project.server("return reply(STATUS)", f"exec(open({str(copy)!r}).read())")
+    code, _, said = gate_a_wrong_change(project)
+    assert (code, "was opened in your checkout" in said) == (2, True), said
+
+
+def test_other_peoples_packages_in_the_checkout_and_a_build_that_links_to_its_output_are_no_obstacle(project, tmp_path):
+    project.write(".gitignore", ".deps\nresult")
+    project.write(".deps/lib-1.dist-info/RECORD", "")
+    project.write(".deps/lib.py", "")
+    project.server(setup="import lib")
+    linked = f'out=$(mktemp -d -p {tmp_path}); cp server.py "$out"; ln -s "$out" result'
+    service = f"build = {json.dumps(['sh', '-c', linked])}\nenv = {{ PYTHONPATH = '{project.root}/.deps' }}"
+    project.experiment(command=[sys.executable, "result/server.py"], service=service)
+    project.commit()
+    project.server("return reply(500)", "import lib")
+    assert project.gate()[0] == 1

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driving import ROOT, scalelab
-from scalelab.definition.locating import BUILT_IN, files_in
+from scalelab.definition.locating import files_in
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments, resolve
 from scalelab.errors import BadInput
+from scalelab_lab.plugin import LAB
+from scalelab_service.settings import ServiceSettings
 
 GOOD = """title = "Café ☕"
 [service]
@@ -105,7 +107,7 @@ def test_a_mistake_is_named_with_its_file_and_key(read, old, new, said):
 
 
 VALUES = ["0", "-1", "1e400", "2.5", "true", '""', '"x"', "[]", "[1]", "{}", "{a = 1}", "[{}]", "1979-05-27", "9" * 30]
-BUILT_IN_TEXTS = [path.read_text() for path in files_in(BUILT_IN).values()]
+BUILT_IN_TEXTS = [path.read_text() for path in files_in(LAB.experiments).values()]
 
 
 @given(st.sampled_from([GOOD, *BUILT_IN_TEXTS]), st.randoms(use_true_random=False))
@@ -141,6 +143,7 @@ def test_the_definition_follows_the_workload_and_not_the_prose(read):
         ("ready =", "ready_timeout_s = 45\nready =", True),
         ('"server.py"', '"app.py"', True),
         ("duration_s = 5", 'duration_s = 9\nwarmup_s = 3\nexpect_text = "a"', True),
+        ('path = "/items"', 'requests = [{ name = "renamed", path = "/items" }]', True),
         ("= 200\n", "= 201\n", False),
         ('CACHE = "on"', 'CACHE = "off"', False),
     ],
@@ -163,13 +166,13 @@ def test_a_servers_count_cannot_be_narrowed_to_one_request_of_a_mix(read):
 def test_every_file_in_the_repository_reads():
     paths = [*ROOT.glob("bench/**/*.toml"), *ROOT.glob("examples/*/experiments/*.toml")]
     assert len([read_experiment(path).quick() for path in paths]) > 25
-    assert (BUILT_IN / "order.txt").read_text().split() == list(files_in(BUILT_IN))
+    assert (LAB.experiments / "order.txt").read_text().split() == list(files_in(LAB.experiments))
 
 
 def test_settings_from_the_command_line():
     words = ["preset=protected", "max_in_flight=off", "cache=local", "lease=off", "split_products=[1,2]", "query_ms=5"]
     settings = resolve(parse_assignments(words))
-    service = settings.service
+    service = settings.part(ServiceSettings)
     assert (settings.stack.replicas, service.max_in_flight, service.cache) == (3, "off", "local")
     assert (service.lease, service.split_products, service.query_ms) == (False, (1, 2), 5)
 

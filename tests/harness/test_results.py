@@ -9,13 +9,14 @@ from driving import ROOT, commit_all, git, scalelab
 from made_up import claim, trials
 from scalelab.analysis.verdicts import summarise
 from scalelab.commands.run import share_of
-from scalelab.definition.locating import BUILT_IN, files_in
+from scalelab.definition.locating import files_in
 from scalelab.definition.reading import read_experiment
 from scalelab.results.files import decode, encode_trials
 from scalelab.results.format import Calibration
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
 from scalelab.results.store import ResultStore
+from scalelab_lab.plugin import LAB
 
 REVIEWED = sorted(ROOT.glob("results/[!.]*/*.json"))
 
@@ -146,7 +147,7 @@ def test_results_of_format_1_open_whole(tmp_path):
 
 def test_a_released_experiment_keeps_its_definition():
     released = json.loads((ROOT / "tests/data/v1/amd-epyc-2c-apt/baseline.json").read_text())
-    assert read_experiment(BUILT_IN / "baseline.toml").definition == released["definition"]
+    assert read_experiment(LAB.experiments / "baseline.toml").definition == released["definition"]
 
 
 def test_a_diff_that_compared_nothing_exits_3(repository):
@@ -156,9 +157,9 @@ def test_a_diff_that_compared_nothing_exits_3(repository):
 
 
 def test_shards_hold_every_experiment_once():
-    experiments = [read_experiment(path) for path in files_in(BUILT_IN).values()]
+    experiments = [read_experiment(path) for path in files_in(LAB.experiments).values()]
     shards = [[one.name for one in share_of(experiments, f"{n}/4")] for n in (1, 2, 3, 4)]
-    assert sorted(name for shard in shards for name in shard) == sorted(files_in(BUILT_IN))
+    assert sorted(name for shard in shards for name in shard) == sorted(files_in(LAB.experiments))
     assert min(map(len, shards)) >= 4
 
 

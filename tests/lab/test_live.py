@@ -16,9 +16,10 @@ import pytest
 from driving import ROOT, SCALELAB, eventually, scalelab
 from scalelab import loopback
 from scalelab.hosts.ports import Ports
-from scalelab.live.view import Panel, glance
+from scalelab.live.view import Panel
 from scalelab.monitoring.monitor import query
 from scalelab.report.console import console
+from scalelab_lab.monitoring.view import snapshot
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,7 @@ def replicas_up(lab):
 
 def test_every_panel_has_data_after_a_short_load(lab):
     eventually(lambda: "api-3" in lab.output.read_text(), 60)
-    panels = json.loads((ROOT / "bench/scalelab/monitoring/dashboard.json").read_text())["panels"]
+    panels = json.loads((ROOT / "bench/scalelab_lab/monitoring/dashboard.json").read_text())["panels"]
     empty = {target["expr"] for panel in panels for target in panel.get("targets", [])}
     assert len(empty) > 25
     with ThreadPoolExecutor() as pool:
@@ -73,7 +74,7 @@ def test_the_view_is_plain_lines_when_piped_and_a_panel_on_a_terminal(lab):
     eventually(lambda: re.search(r"ok \S+/s .* p95 .* breakers .* api-3 \d+%", lab.output.read_text()))
     assert "\x1b" not in lab.output.read_text()
     with (out := console()).capture() as drawn:
-        out.print(Panel().draw(glance(lab.prometheus), ["toys is down"]))
+        out.print(Panel().draw(snapshot(lab.prometheus), ["toys is down"]))
     assert all(word in drawn.get() for word in ("rejected", "in flight", "cache hits", "toys is down"))
 
 

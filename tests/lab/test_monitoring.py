@@ -6,10 +6,11 @@ import subprocess
 from pathlib import Path
 
 from driving import SCALELAB, eventually
-from scalelab.monitoring import queries
+from scalelab.monitoring.dashboard import dashboard
 from scalelab.monitoring.grafana import provision
 from scalelab.monitoring.monitor import query
 from scalelab.stack import tools
+from scalelab_lab.monitoring import queries
 
 
 def test_each_alert_fires_when_it_should_and_not_before():
@@ -21,7 +22,7 @@ def test_each_alert_fires_when_it_should_and_not_before():
 
 def test_grafana_is_provisioned_for_a_local_viewer_with_no_calls_home(tmp_path):
     config = configparser.ConfigParser()
-    config.read(provision(tmp_path, 3001, "http://127.0.0.1:9091"))
+    config.read(provision(tmp_path, 3001, "http://127.0.0.1:9091", dashboard({})))
     assert (config["server"]["http_addr"], config["auth.anonymous"]["org_role"]) == ("127.0.0.1", "Viewer")
     assert set(config["analytics"].values()) == {"false"}
     assert config["security"]["admin_password"] != "admin"

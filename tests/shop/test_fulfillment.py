@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from driving import eventually, running_shop
 from fake_time import now, simulate
-from scalelab.definition.faults import PARTNER_FAULTS
+from scalelab_lab.final_state import ledger_of
+from scalelab_lab.plugin import PARTNER
 from scalelab_service.fulfillment.gateway import ATTEMPTS, OWN_S, Gateway
 from scalelab_service.fulfillment.partner_client import TIMEOUT_S, Answer
 from scalelab_service.fulfillment.records import Fulfillment, Status
@@ -31,7 +32,7 @@ def settled(shop, id):
 
 
 def shipments(shop, key):
-    with closing(sqlite3.connect(shop.stack.dependencies["partner"].ledger)) as ledger:
+    with closing(sqlite3.connect(ledger_of(shop.stack))) as ledger:
         return ledger.execute(
             "SELECT correlation_id FROM ledger WHERE order_id = ? AND decision = 'shipped'", [key]
         ).fetchall()
@@ -83,7 +84,7 @@ def test_concurrent_duplicates_on_every_replica_have_one_owner(shop, key):
     assert (settled(shop, id), len(shipments(shop, key))) == ("COMPLETED", 1)
 
 
-@pytest.mark.parametrize("kind", PARTNER_FAULTS)
+@pytest.mark.parametrize("kind", PARTNER.kinds)
 def test_under_each_fault_of_the_partner_the_client_is_told_the_truth(shop, key, kind):
     shop.fault("flaky", kinds=(kind,))
     status, told, _ = order(shop, key)

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from driving import eventually
-from scalelab.load.preflight import CATALOG
+from scalelab_lab.shop import CATALOG
 
 ORDER = {"order_id": "A-1", "items": [{"product_id": 1, "quantity": 2}]}
 UNKNOWN_PRODUCT = ORDER | {"items": [{"product_id": 99, "quantity": 2}]}

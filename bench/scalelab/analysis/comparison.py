@@ -6,7 +6,7 @@ from statistics import median
 from scalelab.analysis.drift import drift_of, is_cpu_bound
 from scalelab.analysis.rule import Change, Drift, Samples, change_of, is_worse_downwards
 from scalelab.analysis.statistics import ALPHA
-from scalelab.definition.metrics import figure_of, metric_of
+from scalelab.definition.metrics import figure_of
 from scalelab.results.format import Operand, Trials
 
 
@@ -46,9 +46,9 @@ def compare(old: Trials, new: Trials, experiments: int = 1) -> Comparison:
     """`experiments` is how many are compared at once. They share one error rate."""
     if old.quick or new.quick or old.invalid or new.invalid:
         return Comparison(new.experiment, [], ["one of the runs is quick or invalid"])
-    claimed = {operand for claim in new.outline.claims for operand in (claim.subject, claim.over) if operand}
-    operands = [Operand(arm, key) for arm in new.outline.arms for key in new.figures_of(arm)]
-    operands += [Operand(arm, key) for arm in new.outline.arms for key in old.figures_of(arm)]
+    claimed = {operand for claim in new.metadata.claims for operand in (claim.subject, claim.over) if operand}
+    operands = [Operand(arm, key) for arm in new.metadata.arms for key in new.figures_of(arm)]
+    operands += [Operand(arm, key) for arm in new.metadata.arms for trial in new.valid(arm) for key in trial.missing]
     if old.testbed != new.testbed and claimed:
         # An experiment vouches that its claimed figures carry over to another machine, and no more than those.
         operands = [operand for operand in operands if operand in claimed]
@@ -61,18 +61,20 @@ def compare(old: Trials, new: Trials, experiments: int = 1) -> Comparison:
 
 def _obstacle(operand: Operand, old: Trials, new: Trials) -> str | None:
     """Why this figure cannot be compared, or None. An empty reason is not worth a mention."""
-    arm, metric, phase = operand.arm, metric_of(operand.figure), figure_of(operand.figure).phase
-    same_workload = arm in old.outline.workloads and old.outline.workloads[arm] == new.outline.workloads.get(arm)
+    arm, metric, phase = operand.arm, new.metadata.metric(operand.figure), figure_of(operand.figure).phase
+    same_workload = arm in old.metadata.workloads and old.metadata.workloads[arm] == new.metadata.workloads.get(arm)
     if old.definition != new.definition and not same_workload:
         return f"the definition of arm `{arm}` changed"
-    if old.outline.phases.get(phase or "") != new.outline.phases.get(phase or ""):
+    if old.metadata.phases.get(phase or "") != new.metadata.phases.get(phase or ""):
         return f"phase `{phase}` changed"
     if not old.samples(operand) or not new.samples(operand):
         reasons = (trial.missing.get(operand.figure) for trial in new.trials if trial.arm == arm)
         return next((f"{operand} is missing: {reason}" for reason in reasons if reason), "")
     if (old.schema_version < metric.redefined_in) != (new.schema_version < metric.redefined_in):
         return f"{metric.name} has another meaning since format {metric.redefined_in}"
-    if old.testbed != new.testbed and is_cpu_bound(metric, new.outline.timing):
+    if old.metadata.metric(operand.figure).definition != metric.definition:
+        return f"the metric `{metric.name}` is read in another way"
+    if old.testbed != new.testbed and is_cpu_bound(metric, new.metadata.timing):
         return f"{operand} is CPU-bound, and the testbeds differ"
     return None
 
@@ -80,13 +82,14 @@ def _obstacle(operand: Operand, old: Trials, new: Trials) -> str | None:
 def _compare(operand: Operand, old: Trials, new: Trials, alpha: float, claimed: bool) -> Compared:
     before, after = (Samples(list(run.samples(operand).values()), run.requests_behind(operand)) for run in (old, new))
     old_trials, new_trials = old.valid(operand.arm), new.valid(operand.arm)
-    drift = drift_of(metric_of(operand.figure), median(before.values), old_trials, new_trials, new.outline.timing)
-    change = change_of(operand.figure, before, after, alpha, paired=False, drift=drift)
+    metric = new.metadata.metric(operand.figure)
+    drift = drift_of(metric, median(before.values), old_trials, new_trials, new.metadata.timing)
+    change = change_of(operand.figure, metric, before, after, alpha, paired=False, drift=drift)
     return Compared(operand.arm, change, claimed, _is_unexplained(change, before, after, drift))
 
 
 def _is_unexplained(change: Change, old: Samples, new: Samples, drift: Drift) -> bool:
-    metric = metric_of(change.figure)
+    metric = change.metric
     sign, by_machine = (-1, drift.down) if is_worse_downwards(metric, change.interval.value) else (1, drift.up)
     old_badness, new_badness = ([sign * value for value in side.values] for side in (old, new))
     # One pause of the machine sets a trial's tail, so a tail must be worse in every trial, and not just in most.

@@ -10,6 +10,7 @@ from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import cpu_share, measure
 from scalelab.analysis.history import OK, Floats, History, Window, inside
 from scalelab.analysis.statistics import significant
+from scalelab.definition.faults import replica
 from scalelab.definition.metrics import OUTCOMES, TIMED, Figure
 from scalelab.results.format import BUCKET_GROWTH, Failure, Machine, Timeline, Trial
 
@@ -39,7 +40,8 @@ def digest(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Wind
         counts={name: int((due & history.ended(name)).sum()) for name in OUTCOMES},
         histograms={name: _histogram(values) for name, values in latencies_ms.items() if len(values)},
         timeline=_timeline(history, window[1]),
-        spread={f"api-{n}": int(count) for n, count in enumerate(replies) if n} | (shards if len(shards) > 1 else {}),
+        spread={replica(n).name: int(count) for n, count in enumerate(replies) if n}
+        | (shards if len(shards) > 1 else {}),
         faults=[(round(at_s, 2), text) for at_s, text in evidence.faults],
     )
 

@@ -8,15 +8,14 @@ import msgspec
 import numpy as np
 
 from scalelab.analysis.evidence import Evidence
-from scalelab.analysis.history import OK, REJECTED, Counter, Integers, Mask, Window, inside
-from scalelab.analysis.shipments import Audit
-from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED, Figure
+from scalelab.analysis.history import OK, Counter, Integers, Mask, Window, inside
+from scalelab.definition.faults import SYSTEM_ROLES
+from scalelab.definition.metrics import OUTCOMES, PERCENTILES, TIMED, Figure, Metric, metric_of
 from scalelab.errors import WrongReply
+from scalelab.plugin import lab
 
 # Queries belong to different bursts when there is a pause this long between them.
 PAUSE_S = 0.5
-# The metrics that need the replies' bodies.
-READS_BODIES = ("stale_reads", "staleness_ms", *Audit._fields)
 # What a service says to a session that it does not know.
 LOST_SESSION_STATUSES = (301, 302, 303, 307, 401, 403, 404)
 
@@ -60,7 +59,7 @@ class View:
         return amount / (self.window[1] - self.window[0])
 
     def per_request(self, amount: float) -> float | None:
-        return _ratio(amount, self.completed.sum())
+        return ratio(amount, self.completed.sum())
 
     def counters(self, family: str) -> dict[str, Counter]:
         if not (counters := self.evidence.counters_of(family)):
@@ -85,17 +84,22 @@ class View:
         return np.bincount(replicas, minlength=self.evidence.replicas + 1)[1:]
 
 
+def view_of(evidence: Evidence, figure: Figure, phases: dict[str, Window]) -> View:
+    return View(evidence, figure, phases[figure.phase] if figure.phase else (0, evidence.load.measured_s))
+
+
 def measure(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Window]) -> Measured:
     measured = Measured({}, {}, {})
     for figure in figures:
-        view = View(evidence, figure, phases[figure.phase] if figure.phase else (0, evidence.load.measured_s))
-        metric = METRICS[figure.metric]
+        view, metric = view_of(evidence, figure, phases), metric_of(figure.metric, evidence.declared)
         try:
-            value = MEASURES[figure.metric](view)
+            value = _measure_of(metric)(view)
         except Unknown as reason:
             measured.missing[figure.key] = str(reason)
         except msgspec.DecodeError as error:
-            raise WrongReply(f"{figure.metric} cannot be checked: a body is not as the shop's is", str(error)) from None
+            raise WrongReply(
+                f"{figure.metric} cannot be checked: a body is not of the form that it reads", str(error)
+            ) from None
         else:
             if value is not None:
                 measured.values[figure.key] = float(value)
@@ -103,6 +107,29 @@ def measure(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Win
                 behind = view.timed(metric.name.partition("_")[0]) if metric.quantile else view.due
                 measured.sample_sizes[figure.key] = int(behind.sum())
     return measured
+
+
+def _measure_of(metric: Metric) -> Callable[[View], float | None]:
+    if metric.source == "own":
+        return partial(_own, metric)
+    if metric.source == "calls":
+        return partial(_calls_per_request, metric)
+    return MEASURES.get(metric.name) or lab().checkers().MEASURES[metric.name]
+
+
+def _calls_per_request(metric: Metric, view: View) -> float | None:
+    """A worker may make a request's call long after its reply. So, but for a phase, all count, from idle to idle."""
+    whole = view if view.figure.phase else View(view.evidence, view.figure, (-np.inf, np.inf))
+    return whole.per_request(sum(whole.counted(metric.name)))
+
+
+def _own(metric: Metric, view: View) -> float | None:
+    """It was read before the warm-up and after the load, so every request counts."""
+    evidence = view.evidence
+    if metric.name not in evidence.final_state:
+        raise Unknown(evidence.missing.get(metric.name, "it was not read in this run"))
+    value: float = evidence.final_state[metric.name]
+    return ratio(value, (~np.isnan(evidence.history.sent_s)).sum()) if metric.unit == "per request" else value
 
 
 def cpu_share(evidence: Evidence) -> float:
@@ -115,12 +142,12 @@ def cpu_share(evidence: Evidence) -> float:
     return min(1, own_ms / latency_ms + view.per_second(view.cpu_s()))
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
 def _share(group: str, view: View) -> float | None:
-    return _ratio((view.due & view.evidence.history.ended(group)).sum(), view.due.sum())
+    return ratio((view.due & view.evidence.history.ended(group)).sum(), view.due.sum())
 
 
 def _latency_ms(group: str, quantile: float, view: View) -> float | None:
@@ -136,7 +163,7 @@ def _recovery_s(view: View) -> float | None:
 
 def _replica_share(view: View) -> float | None:
     replies = view.replies_by_replica()
-    return _ratio(replies[(view.figure.replica or 1) - 1], replies.sum())
+    return ratio(replies[(view.figure.replica or 1) - 1], replies.sum())
 
 
 def _moved_keys_share(view: View) -> float | None:
@@ -145,14 +172,14 @@ def _moved_keys_share(view: View) -> float | None:
     keys, replicas = history.key[answered], history.replica[answered]
     _, first, seen = np.unique(keys, return_index=True, return_counts=True)
     _, from_end = np.unique(keys[::-1], return_index=True)
-    return _ratio((replicas[first] != replicas[::-1][from_end]).sum(), (seen > 1).sum())
+    return ratio((replicas[first] != replicas[::-1][from_end]).sum(), (seen > 1).sum())
 
 
 def _lost_sessions_share(view: View) -> float | None:
     history = view.evidence.history
     used = view.due & (history.session >= 0)
     lost = used & np.isin(history.status, LOST_SESSION_STATUSES) & ~history.ended("answered")
-    return _ratio(len(np.unique(history.session[lost])), len(np.unique(history.session[used])))
+    return ratio(len(np.unique(history.session[lost])), len(np.unique(history.session[used])))
 
 
 def _per_burst(counter: Counter, window: Window) -> float | None:
@@ -166,45 +193,9 @@ def _per_burst(counter: Counter, window: Window) -> float | None:
     return float(sizes.mean()) if len(sizes) else None
 
 
-def _peak_per_s(counter: Counter, window: Window) -> float:
+def peak_per_s(counter: Counter, window: Window) -> float:
     starts_s = np.arange(window[0], max(window[0], window[1] - 1) + 1e-9, 0.05)
     return float((counter.at(np.minimum(starts_s + 1, window[1])) - counter.at(starts_s)).max())
-
-
-def _faulted_calls_per_request(view: View) -> float | None:
-    targets = {word for _, fault in view.evidence.faults for word in fault.split()}
-    calls = [one for name, one in view.counters("calls").items() if targets & {name, "catalog"}]
-    return _ratio(sum(counter.within(view.window) for counter in calls), view.due.sum()) if calls else None
-
-
-def _settle_s(view: View) -> float | None:
-    settled_s = [row.settled_s for row in view.evidence.books.fulfillments]
-    if not settled_s or None in settled_s:
-        return None
-    last_fault_s = max((at_s for at_s, _ in view.evidence.faults), default=0)
-    return max(0, max(at_s for at_s in settled_s if at_s is not None) - last_fault_s)
-
-
-def _repeated_writes(view: View) -> float | None:
-    changes = view.evidence.books.price_changes
-    return len(changes) - len(set(changes)) if changes else None
-
-
-def _refused_writes_applied(view: View) -> float | None:
-    evidence = view.evidence
-    refused = {(one.product, one.price) for slot, one in evidence.writes if evidence.history.outcome[slot] == REJECTED}
-    return len(refused.intersection(evidence.books.price_changes)) if evidence.books.price_changes else None
-
-
-def _stale(summarise: Callable[[list[float]], float], view: View) -> float | None:
-    ages_s = view.evidence.stale_ages_s
-    return None if ages_s is None else summarise(ages_s)
-
-
-def _audited(count: str, view: View) -> float | None:
-    books, value = view.evidence.books, getattr(view.evidence.audit, count)
-    # With nothing shipped, a violation can still be found, but its absence shows nothing.
-    return value if value or books.shipped_orders else None
 
 
 def _cpu_us(roles: tuple[str, ...], view: View) -> float | None:
@@ -223,34 +214,18 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
     **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},
     "recovery_s": _recovery_s,
-    "cpu_us_per_request": partial(_cpu_us, ("replica", "store")),
-    "service_cpu_us_per_request": partial(_cpu_us, ("replica",)),
+    "cpu_us_per_request": partial(_cpu_us, SYSTEM_ROLES),
+    "service_cpu_us_per_request": partial(_cpu_us, ("replica", "worker")),
     "stack_cpu_us_per_request": partial(_cpu_us, ()),
     "memory_mb": _memory_mb,
     "replica_share": _replica_share,
-    "replica_share_spread": lambda view: _ratio(
-        int(np.ptp(view.replies_by_replica())), view.replies_by_replica().sum()
-    ),
+    "replica_share_spread": lambda view: ratio(int(np.ptp(view.replies_by_replica())), view.replies_by_replica().sum()),
     "moved_keys_share": _moved_keys_share,
     "lost_sessions_share": _lost_sessions_share,
     "db_queries_per_request": lambda view: view.per_request(sum(view.counted("queries"))),
     "db_queries_per_burst": lambda view: _per_burst(view.counters("queries")["postgres"], view.window),
-    "db_queries_peak_per_s": lambda view: _peak_per_s(view.counters("queries")["postgres"], view.window),
+    "db_queries_peak_per_s": lambda view: peak_per_s(view.counters("queries")["postgres"], view.window),
     "shard_reads_per_request": lambda view: view.per_request(sum(view.counted("reads"))),
-    "hottest_shard_share": lambda view: _ratio(max(view.counted("reads"), default=0), sum(view.counted("reads"))),
+    "hottest_shard_share": lambda view: ratio(max(view.counted("reads"), default=0), sum(view.counted("reads"))),
     "hottest_shard_reads_per_request": lambda view: view.per_request(max(view.counted("reads"), default=0)),
-    "catalog_calls_per_request": lambda view: _ratio(sum(view.counted("calls")), view.due.sum()),
-    "faulted_calls_per_request": _faulted_calls_per_request,
-    "catalog_calls_left": lambda view: view.evidence.books.catalog_calls_open,
-    "partner_calls_per_s": lambda view: view.per_second(sum(view.counted("shipments"))),
-    "partner_calls_peak_per_s": lambda view: _peak_per_s(view.counters("shipments")["partner"], view.window),
-    "uncounted_replies": lambda view: abs(
-        view.evidence.books.requests_counted - (view.evidence.history.replica > 0).sum()
-    ),
-    "repeated_writes": _repeated_writes,
-    "refused_writes_applied": _refused_writes_applied,
-    "stale_reads": partial(_stale, len),
-    "staleness_ms": partial(_stale, lambda ages_s: max(ages_s, default=0) * 1000),
-    **{count: partial(_audited, count) for count in Audit._fields},
-    "settle_s": _settle_s,
 }

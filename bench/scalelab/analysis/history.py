@@ -56,33 +56,5 @@ class Counter(NamedTuple):
         return float(self.at(window[1]) - self.at(window[0]))
 
 
-class Told(NamedTuple):
-    """What a client was told about an order."""
-
-    order_id: str
-    id: str
-    status: str
-
-
-class Row(NamedTuple):
-    """A row of the gateway's table."""
-
-    order_id: str
-    id: str
-    status: str
-    settled_s: float | None
-
-
-@dataclass(frozen=True)
-class Books:
-    """What the stores held once the load had ended."""
-
-    shipped_orders: Sequence[str] = ()
-    fulfillments: Sequence[Row] = ()
-    price_changes: Sequence[tuple[int, float]] = ()
-    catalog_calls_open: int = 0
-    requests_counted: int = 0
-
-
 def inside(moments_s: Floats, window: Window) -> Mask:
     return (moments_s >= window[0]) & (moments_s < window[1])

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from statistics import median
 
 from scalelab.analysis.rule import Judgement
 from scalelab.analysis.sequential import LOOKS, Round, Tolerances, alpha_for, changes_in, overall
-from scalelab.definition.metrics import figure_of
+from scalelab.definition.metrics import Metric, figure_of
 
 CPU_TIMES = ("cpu_us_per_request", "call_us")
 
@@ -18,6 +18,7 @@ class Recorded:
     rounds: Sequence[Round]
     tolerances: Tolerances
     round_s: float
+    declared: Mapping[str, Metric] = field(default_factory=dict)
 
 
 def replay(
@@ -42,9 +43,17 @@ def _one_run(suite: Sequence[Recorded], budget_s: float, random: Random, slowdow
         drawn[index].append(_draw(suite[index].rounds, random, slowed[index]))
         spent_s += suite[index].round_s
         may_look = len(drawn[index]) in LOOKS
-        if not may_look or overall(changes_in(drawn[index], tolerances[index], alpha)) == "inconclusive":
+        if (
+            not may_look
+            or overall(changes_in(drawn[index], tolerances[index], alpha, None, suite[index].declared))
+            == "inconclusive"
+        ):
             undecided.append(index)
-    changes = (change for n, rounds in enumerate(drawn) for change in changes_in(rounds, tolerances[n], alpha))
+    changes = (
+        change
+        for n, rounds in enumerate(drawn)
+        for change in changes_in(rounds, tolerances[n], alpha, None, suite[n].declared)
+    )
     return overall(changes), spent_s
 
 

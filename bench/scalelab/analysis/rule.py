@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from scalelab.analysis.statistics import Interval, difference_interval, mean_interval, share_difference_interval
-from scalelab.definition.metrics import Metric, metric_of
+from scalelab.definition.metrics import Metric
 
 Judgement = Literal["regression", "improvement", "pass", "inconclusive"]
 # The share of `ok` replies may fall by this much, and by this part of the share that failed before.
@@ -34,6 +34,7 @@ NO_DRIFT = Drift()
 @dataclass(frozen=True)
 class Change:
     figure: str
+    metric: Metric
     old: float
     new: float
     # Of new less old, in the figure's unit.
@@ -55,6 +56,7 @@ def judge(worsening: Interval, tolerance: float) -> Judgement:
 
 def change_of(
     figure: str,
+    metric: Metric,
     old: Samples,
     new: Samples,
     alpha: float,
@@ -65,16 +67,15 @@ def change_of(
     accepted: float = 0,
 ) -> Change:
     """`alpha` already allows for the number of comparisons. `tolerance` and `accepted` are shares of the old value."""
-    metric = metric_of(figure)
     old_value, new_value, interval = _estimate(metric, old, new, alpha, paired)
     interval = Interval(interval.value, interval.low - drift.up, interval.high + drift.down)
     worsening = interval.flipped() if is_worse_downwards(metric, interval.value) else interval
     allowed = tolerance_of(metric, old_value, tolerance)
     judgement = judge(worsening, allowed)
     if accepted and judgement in ("regression", "inconclusive"):
-        beyond = judge(Interval(*(end - accepted * old_value for end in worsening)), allowed)
+        beyond = judge(Interval(*(end - accepted * abs(old_value) for end in worsening)), allowed)
         judgement = "pass" if beyond == "improvement" else beyond
-    return Change(figure, old_value, new_value, interval, allowed, judgement, worsening.value / allowed)
+    return Change(figure, metric, old_value, new_value, interval, allowed, judgement, worsening.value / allowed)
 
 
 def is_worse_downwards(metric: Metric, change: float) -> bool:
@@ -85,8 +86,8 @@ def is_worse_downwards(metric: Metric, change: float) -> bool:
 def tolerance_of(metric: Metric, old: float, chosen: float | None = None) -> float:
     """In the figure's unit. A floor stays under a chosen tolerance only for a count, which can be zero."""
     if chosen is not None:
-        return max(chosen * old, metric.floor if metric.kind == "count" and metric.better != "higher" else 0, 1e-9)
-    usual = max(metric.tolerance * old, metric.floor, 1e-9)
+        return max(chosen * abs(old), metric.floor if metric.kind == "count" and metric.better != "higher" else 0, 1e-9)
+    usual = max(metric.tolerance * abs(old), metric.floor, 1e-9)
     if metric.is_outcome_share and metric.better == "higher":
         return min(usual, OK_SHARE_TOLERANCE + FAILURES_TOLERANCE * (1 - old))
     return usual

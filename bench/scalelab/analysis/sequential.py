@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from scalelab.analysis.rule import Change, Judgement, Samples, change_of
 from scalelab.analysis.statistics import ALPHA
+from scalelab.definition.metrics import Metric, metric_of
 
 # The gate looks after these rounds, and once more when its time is up. The error rate is split among all the looks.
 LOOKS = (4, 6, 8, 11, 15, 20, 30, 45)
@@ -25,7 +26,11 @@ def alpha_for(comparisons: int) -> float:
 
 
 def changes_in(
-    rounds: Sequence[Round], tolerances: Tolerances, alpha: float, accepted: Mapping[str, float] | None = None
+    rounds: Sequence[Round],
+    tolerances: Tolerances,
+    alpha: float,
+    accepted: Mapping[str, float] | None = None,
+    declared: Mapping[str, Metric] | None = None,
 ) -> list[Change]:
     changes = []
     for figure, tolerance in tolerances.items():
@@ -33,7 +38,18 @@ def changes_in(
             base = Samples([one.base[figure] for one in having], sum(one.requests[0] for one in having))
             head = Samples([one.head[figure] for one in having], sum(one.requests[1] for one in having))
             allowed = (accepted or {}).get(figure, 0)
-            changes.append(change_of(figure, base, head, alpha, paired=True, tolerance=tolerance, accepted=allowed))
+            changes.append(
+                change_of(
+                    figure,
+                    metric_of(figure, declared),
+                    base,
+                    head,
+                    alpha,
+                    paired=True,
+                    tolerance=tolerance,
+                    accepted=allowed,
+                )
+            )
     return changes
 
 

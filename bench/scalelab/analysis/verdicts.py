@@ -13,25 +13,25 @@ from scalelab.analysis.statistics import (
     share_interval,
     significant,
 )
-from scalelab.definition.metrics import metric_of
+from scalelab.definition.metrics import Metric
 from scalelab.errors import worst
-from scalelab.results.format import Claim, Estimate, Judged, Operand, Summary, Trials, Verdict
+from scalelab.results.format import Claim, Estimate, Judged, Metadata, Operand, Summary, Trials, Verdict
 
 
 def summarise(trials: Trials) -> Summary:
-    arms: dict[str, dict[str, Estimate]] = {arm: {} for arm in trials.outline.arms}
+    arms: dict[str, dict[str, Estimate]] = {arm: {} for arm in trials.metadata.arms}
     for arm, figures in arms.items():
         for key in trials.figures_of(arm):
-            operand, metric = Operand(arm, key), metric_of(key)
+            operand, metric = Operand(arm, key), trials.metadata.metric(key)
             if samples := list(trials.samples(operand).values()):
                 requests = trials.requests_behind(operand) if metric.is_outcome_share else 0
                 figures[key] = Estimate(**_rounded(_interval(samples, metric.unit, requests), metric.unit))
     return Summary(
         schema_version=trials.schema_version,
         experiment=trials.experiment,
-        claims=[judge(claim, trials) for claim in trials.outline.claims],
+        claims=[judge(claim, trials) for claim in trials.metadata.claims],
         arms=arms,
-        title=trials.outline.title,
+        title=trials.metadata.title,
         definition=trials.definition,
         tools=trials.tools,
     )
@@ -47,15 +47,15 @@ def unanswered_arms(trials: Trials) -> list[str]:
     """The arms with a trial in which no request was answered, though no claim expects them to fail."""
     return [
         arm
-        for arm in trials.outline.arms
-        if not expects_failure(arm, trials.outline.claims)
+        for arm in trials.metadata.arms
+        if not expects_failure(arm, trials.metadata)
         and any(trial.counts and not trial.counts["ok"] + trial.counts["degraded"] for trial in trials.valid(arm))
     ]
 
 
-def expects_failure(arm: str, claims: Sequence[Claim]) -> bool:
-    for claim in claims:
-        metric = metric_of(claim.subject.figure)
+def expects_failure(arm: str, metadata: Metadata) -> bool:
+    for claim in metadata.claims:
+        metric = metadata.metric(claim.subject.figure)
         if claim.subject.arm != arm or not (metric.is_outcome_share or metric.name == "goodput_rps"):
             continue
         if metric.better == "higher" and not claim.at_least and claim.at_most is not None:
@@ -66,8 +66,15 @@ def expects_failure(arm: str, claims: Sequence[Claim]) -> bool:
     return False
 
 
+def states_invariant(claim: Claim, metric: Metric) -> bool:
+    """It bounds, in every trial, something that must not happen."""
+    return (
+        metric.invariant and not claim.over and claim.at_most is not None and (claim.every_trial or not claim.at_most)
+    )
+
+
 def judge(claim: Claim, trials: Trials) -> Judged:
-    metric, samples = metric_of(claim.subject.figure), trials.claimed(claim)
+    metric, samples = trials.metadata.metric(claim.subject.figure), trials.claimed(claim)
     unit = "ratio" if claim.over else metric.unit
     low = -math.inf if claim.at_least is None else claim.at_least
     high = math.inf if claim.at_most is None else claim.at_most
@@ -76,10 +83,12 @@ def judge(claim: Claim, trials: Trials) -> Judged:
     requests = trials.requests_behind(claim.subject)
     # No sample can show that a share is exactly all or none, so such a claim is about the requests that were made.
     is_invariant = claim.every_trial or (counts_requests and bool(requests) and (low == 1 or high == 0))
-    if metric.invariant and not claim.over and (claim.every_trial or high == 0):
+    if states_invariant(claim, metric):
         in_invalid = (trial for trial in trials.trials if trial.invalid and trial.arm == claim.subject.arm)
-        if broken := [value for trial in in_invalid if (value := trial.figures.get(claim.subject.figure, 0)) > high]:
-            samples, is_invariant = samples + broken, True
+        samples += [
+            value for trial in in_invalid if (value := trial.figures.get(claim.subject.figure, -math.inf)) > high
+        ]
+        is_invariant = True
     if not samples:
         return Judged(claim=claim.text, theory=theory, verdict="not judged" if skipped else "inconclusive")
 
@@ -107,7 +116,7 @@ def judge(claim: Claim, trials: Trials) -> Judged:
 
 def _requests_needed(claim: Claim, trials: Trials) -> int | None:
     """The fewest with which it could hold, if a figure in it rests on fewer."""
-    metric = metric_of(claim.subject.figure)
+    metric = trials.metadata.metric(claim.subject.figure)
     if metric.is_outcome_share and not claim.over and not claim.descriptive:
         rarest = min(1 - (claim.at_least or 0), 1 if claim.at_most is None else claim.at_most)
     else:
@@ -124,7 +133,8 @@ def _interval(samples: Sequence[float], unit: str, requests: int) -> Interval:
         return interval
     if requests:
         interval = interval.covering(share_interval(fmean(samples), requests))
-    return Interval(interval.value, max(0, interval.low), min(1 if unit == "share" else math.inf, interval.high))
+    low = interval.low if min(samples) < 0 else max(0, interval.low)
+    return Interval(interval.value, low, min(1 if unit == "share" else math.inf, interval.high))
 
 
 def _rounded(interval: Interval, unit: str, *bounds: float) -> dict[str, float]:

@@ -2,12 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
 
 from scalelab.analysis.history import Counter
+from scalelab.collectors.collector import Clock, Collected
+from scalelab.definition.faults import SYSTEM_ROLES
 from scalelab.hosts import linux
 from scalelab.hosts.process import Process
 from scalelab.stack.stack import Stack
@@ -27,12 +29,15 @@ class ProcessCollector:
         # The generator's own processes, once they run.
         self.generators: Sequence[Process] = ()
         self.saw_harness_stopped = False
-        self.missing: dict[str, str] = {}
+        self._missing: dict[str, str] = {}
         self._samples: dict[str, tuple[list[float], list[float]]] = {}
         self._next_at = {"cpu": -math.inf, "memory": -math.inf}
         self._peak_bytes = 0
 
-    def sample(self, now_s: Callable[[], float], *, edge: bool) -> None:
+    def start(self) -> None:
+        """Its first sample is its start."""
+
+    def sample(self, now_s: Clock, *, edge: bool) -> None:
         """At an `edge` of the load, it reads whatever that costs."""
         for name, read in (("cpu", self._read_cpu), ("memory", self._read_memory)):
             if (began_at := time.monotonic()) >= self._next_at[name] or edge:
@@ -43,22 +48,22 @@ class ProcessCollector:
             with suppress(psutil.Error):
                 self.saw_harness_stopped |= psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
 
-    def counters(self) -> dict[str, Counter]:
-        known = (name for name in self._samples if name.partition(":")[0] not in self.missing)
-        return {name: Counter(*self._samples[name]) for name in known}
+    def finish(self, now_s: Clock) -> Collected:
+        known = (name for name in self._samples if name.partition(":")[0] not in self._missing)
+        return Collected({name: Counter(*self._samples[name]) for name in known}, missing=self._missing)
 
     def system_cpu_s(self) -> float:
-        return sum(process.usage.cpu_s() or 0 for process in self._stack.having("replica", "store"))
+        return sum(process.usage.cpu_s() or 0 for process in self._stack.having(*SYSTEM_ROLES))
 
     @property
     def _harness(self) -> list[Process]:
         return [*self.generators, *self._stack.having("balancer", "proxy")]
 
-    def _read_cpu(self, now_s: Callable[[], float]) -> None:
+    def _read_cpu(self, now_s: Clock) -> None:
         totals_s: dict[str, float] = {}
         for process in self._stack.started:
             if (used_s := process.usage.cpu_s()) is None:
-                self.missing["cpu_s"] = UNKNOWN_CPU
+                self._missing["cpu_s"] = UNKNOWN_CPU
             name = f"cpu_s:{process.launch.role}"
             totals_s[name] = totals_s.get(name, 0) + (used_s or 0)
         totals_s |= {f"harness_cpu_s:{process.name}": process.usage.cpu_s() or 0 for process in self._harness}
@@ -66,12 +71,12 @@ class ProcessCollector:
         for name, total_s in totals_s.items():
             self._note(name, at_s, total_s)
 
-    def _read_memory(self, now_s: Callable[[], float]) -> None:
+    def _read_memory(self, now_s: Clock) -> None:
         if not self._memory:
             return
-        at_s, sizes = now_s(), [process.usage.memory_bytes() for process in self._stack.having("replica", "store")]
+        at_s, sizes = now_s(), [process.usage.memory_bytes() for process in self._stack.having(*SYSTEM_ROLES)]
         if None in sizes:
-            self.missing["peak_memory_bytes"] = UNKNOWN_MEMORY
+            self._missing["peak_memory_bytes"] = UNKNOWN_MEMORY
         self._peak_bytes = max(self._peak_bytes, sum(filter(None, sizes)))
         self._note("peak_memory_bytes:system", at_s, self._peak_bytes)
 

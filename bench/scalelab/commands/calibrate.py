@@ -13,10 +13,11 @@ from scalelab import git
 from scalelab.analysis.resampling import Recorded, replay
 from scalelab.analysis.statistics import significant
 from scalelab.errors import BadInput, CannotMeasure
-from scalelab.gate import drills, revisions
+from scalelab.gate import revisions, scenarios
 from scalelab.gate.runner import BenchmarkState, GateRunner
 from scalelab.gate.suite import Suite
 from scalelab.hosts.workspace import Workspace
+from scalelab.plugin import lab
 from scalelab.report.calibration import HEADINGS, rows_of
 from scalelab.report.console import console, table
 from scalelab.report.progress import Progress
@@ -33,41 +34,41 @@ CAUGHT_SHARE = 0.95
 MIN_ROUNDS = 4
 
 
-class Notebook(msgspec.Struct):
+class Checkpoint(msgspec.Struct):
     """What the full form has done so far."""
 
     recorded: dict[str, Recorded] = {}
-    spins_a_percent: float = 0
-    runs: dict[str, list[drills.DrillRun]] = {}
+    spins_per_percent: float = 0
+    runs: dict[str, list[scenarios.ScenarioRun]] = {}
 
 
 def calibrate(names: list[str], full: bool, budget_s: float, results: Path, testbed: str | None) -> None:
     root = revisions.repository_root()
-    if full and not (root / drills.PLANTED_FILE).exists():
-        raise BadInput("--full plants slowdowns in the lab's own service, so it needs a clone of scalelab.")
+    if full and not lab().repository().holds_lab(root):
+        raise BadInput("--full injects slowdowns in the lab's own service, so it needs a clone of scalelab.")
     tools.fetch(*tools.MEASURING)
     testbed, folder = testbed_name(testbed), new_run_folder(results, "calibrate")
-    unfinished, notebook = folder.with_name(f"calibration-{testbed}.json"), Notebook()
+    unfinished, checkpoint = folder.with_name(f"calibration-{testbed}.json"), Checkpoint()
     if full:
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            notebook = msgspec.json.decode(unfinished.read_bytes(), type=Notebook)
+            checkpoint = msgspec.json.decode(unfinished.read_bytes(), type=Checkpoint)
             print(f"Resuming. To start afresh, delete {unfinished}.")
     with Workspace() as workspace:
-        notebook.recorded = notebook.recorded or _record(names, root, workspace, folder, budget_s)
+        checkpoint.recorded = checkpoint.recorded or _record(names, root, workspace, folder, budget_s)
         if full:
-            write_atomically(unfinished, msgspec.json.encode(notebook))
-            _drill(notebook, drills.ScratchRepository(workspace, folder), unfinished)
+            write_atomically(unfinished, msgspec.json.encode(checkpoint))
+            _run_scenarios(checkpoint, scenarios.ScratchRepository(workspace, folder), unfinished)
     result = Calibration(
         schema_version=SCHEMA_VERSION,
-        recorded_rounds={name: len(one.rounds) for name, one in notebook.recorded.items()},
-        resampled=_resample(notebook.recorded),
-        real={name: _tally(runs) for name, runs in notebook.runs.items()},
+        recorded_rounds={name: len(one.rounds) for name, one in checkpoint.recorded.items()},
+        resampled=_resample(checkpoint.recorded),
+        real={name: _tally(runs) for name, runs in checkpoint.runs.items()},
         tools=versions(),
     )
     path = results / testbed / "calibration" / f"{'full' if full else 'resampled'}.json"
     write_atomically(path, encode_indented(result))
     if full:
-        unfinished.rename(folder / "notebook.json")
+        unfinished.rename(folder / "checkpoint.json")
     rows = table(*HEADINGS, numeric=range(2, len(HEADINGS)))
     for row in rows_of(result):
         rows.add_row(*row)
@@ -88,28 +89,33 @@ def _record(names: list[str], root: Path, workspace: Workspace, logs: Path, budg
         if state.outcome or len(state.rounds) < MIN_ROUNDS:
             too_few = f"under {MIN_ROUNDS} rounds fit in the time. Raise --budget"
             raise CannotMeasure(f"{state.benchmark.name}: {state.outcome.reason if state.outcome else too_few}")
-    return {one.benchmark.name: Recorded(one.rounds, one.benchmark.tolerances, one.round_s) for one in states}
+    return {
+        one.benchmark.name: Recorded(one.rounds, one.benchmark.tolerances, one.round_s, one.benchmark.declared)
+        for one in states
+    }
 
 
-def _drill(notebook: Notebook, practice: drills.ScratchRepository, unfinished: Path) -> None:
+def _run_scenarios(checkpoint: Checkpoint, repository: scenarios.ScratchRepository, unfinished: Path) -> None:
     progress = Progress()
-    if not notebook.spins_a_percent:
-        with progress.step("sizing the planted slowdown"):
-            notebook.spins_a_percent = practice.spins_a_percent()
-    # The drills take turns, so that a noisy spell of the machine is not all spent on one.
+    if not checkpoint.spins_per_percent:
+        with progress.step("sizing the injected slowdown"):
+            checkpoint.spins_per_percent = repository.spins_per_percent()
+    # The scenarios take turns, so that a noisy spell of the machine is not all spent on one.
     turns = sorted(
-        ((n + 0.5) / drill.runs, n, index) for index, drill in enumerate(drills.DRILLS) for n in range(drill.runs)
+        ((n + 0.5) / scenario.runs, n, index)
+        for index, scenario in enumerate(scenarios.SCENARIOS)
+        for n in range(scenario.runs)
     )
     for _, number, index in turns:
-        drill = drills.DRILLS[index]
-        runs = notebook.runs.setdefault(drill.name, [])
+        scenario = scenarios.SCENARIOS[index]
+        runs = checkpoint.runs.setdefault(scenario.name, [])
         if len(runs) <= number:
-            with progress.step(f"{drill.name}: run {number + 1} of {drill.runs}"):
-                runs.append(practice.run(drill, round(drill.planted_percent * notebook.spins_a_percent)))
-            write_atomically(unfinished, msgspec.json.encode(notebook))
+            with progress.step(f"{scenario.name}: run {number + 1} of {scenario.runs}"):
+                runs.append(repository.run(scenario, round(scenario.injected_percent * checkpoint.spins_per_percent)))
+            write_atomically(unfinished, msgspec.json.encode(checkpoint))
 
 
-def _tally(runs: list[drills.DrillRun]) -> Tally:
+def _tally(runs: list[scenarios.ScenarioRun]) -> Tally:
     changes = [run.cpu_change_percent for run in runs if run.cpu_change_percent is not None]
     return Tally(
         verdicts=dict(Counter(run.verdict for run in runs)),

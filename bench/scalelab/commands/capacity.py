@@ -10,12 +10,13 @@ from scalelab.analysis.capacity_search import MOST_RPS, search
 from scalelab.analysis.statistics import digits_for, requests_to_show, significant
 from scalelab.definition.conversion import check_name
 from scalelab.definition.experiment import Arm
-from scalelab.definition.locating import BUILT_IN, locate
+from scalelab.definition.locating import locate
 from scalelab.definition.metrics import STANDARD, Figure
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, CannotMeasure, Exit, HarnessFailed
 from scalelab.hosts.workspace import Workspace
+from scalelab.plugin import lab
 from scalelab.report.console import coloured, console, table
 from scalelab.report.progress import Progress
 from scalelab.report.wording import amount
@@ -43,7 +44,10 @@ class CapacityOptions:
 
 
 def capacity(name: str | None, options: CapacityOptions) -> Exit:
-    path, changes = locate(name) if name else BUILT_IN / "baseline.toml", parse_assignments(options.assignments)
+    path, changes = (
+        locate(name) if name else lab().experiments / f"{lab().default_experiment}.toml",
+        parse_assignments(options.assignments),
+    )
     counts = [count.strip() for count in options.replicas.split(",")] if options.replicas else [None]
     if len(counts) > 12:
         raise BadInput("--replicas: give at most 12 counts.")
@@ -65,7 +69,7 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
         ok_share=options.ok_share,
         step_s=options.step_s,
         curves=curves,
-        tools=versions(),
+        tools=versions(of_lab=not arms[0].own),
     )
     # As with `run`, a result with changed settings, or one that found nothing, replaces no reviewed file.
     found = all(curve.capacity_rps for curve in curves)
@@ -77,6 +81,7 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
 
 
 def _curve(runner: Runner, progress: Progress, arm: Arm, options: CapacityOptions) -> Curve:
+    runner.prepare(arm)
     steps: list[Step] = []
     generator_limits: list[float] = []
     replicas = arm.settings.stack.replicas
@@ -114,26 +119,15 @@ def _curve(runner: Runner, progress: Progress, arm: Arm, options: CapacityOption
     found_rps = search(holds)
     if not steps:
         raise CannotMeasure("The harness was the limit at every rate.")
+    theory_rps = None if arm.own else lab().theory_rps(arm)
     lowest_failure = min([MOST_RPS + 1, *(step.rate_rps for step in steps if not step.holds)])
     return Curve(
         replicas=replicas,
         capacity_rps=found_rps,
         lower_bound=min([*generator_limits, MOST_RPS]) < lowest_failure,
-        theory_rps=_theory_rps(arm),
+        theory_rps=theory_rps and significant(theory_rps),
         steps=sorted(steps, key=lambda step: step.rate_rps),
     )
-
-
-def _theory_rps(arm: Arm) -> float | None:
-    """Where every request holds a connection for the query's time."""
-    stack, service = arm.settings.stack, arm.settings.service
-    reads = all(one.path.startswith("/api/products") and one.method == "GET" for one in arm.load.mix)
-    if arm.service or arm.by_replica or not reads or service.cache != "off" or not service.query_ms:
-        return None
-    slots = (
-        min(service.pool_size, service.max_in_flight) if isinstance(service.max_in_flight, int) else service.pool_size
-    )
-    return significant(stack.replicas * stack.workers * slots * 1000 / service.query_ms)
 
 
 def _print(result: Capacity) -> None:
@@ -146,7 +140,9 @@ def _print(result: Capacity) -> None:
             cells = (amount(step.figures[key], unit) if key in step.figures else "-" for key, unit in shown)
             rows.add_row(amount(step.rate_rps, "/s"), *cells, coloured("holds" if step.holds else "missed"))
         found = (
-            f"{'at least ' * curve.lower_bound}{amount(curve.capacity_rps, '/s')}" if curve.capacity_rps else "no rate"
+            f"{'at least ' if curve.lower_bound else ''}{amount(curve.capacity_rps, '/s')}"
+            if curve.capacity_rps
+            else "no rate"
         )
         theory = f" Theory says {amount(curve.theory_rps, '/s')}." if curve.theory_rps else ""
         limit = " The harness could not go higher." if curve.lower_bound else ""

@@ -34,6 +34,10 @@ def show(name: str) -> None:
         print("  load:    ", printable(_load_in_words(arm.load)))
         for fault in arm.faults:
             print("  fault:   ", fault, "from the start" if fault.at_s is None else f"at {fault.at_s:g} s")
+    if tables := experiment.arms[0].tables:
+        for heading, names in (("Processes", tables.processes), ("Metrics", tables.declared)):
+            if names:
+                print(f"\n{heading}:", ", ".join(names))
     if experiment.phases:
         print("\nPhases:", ", ".join(f"{n} {a:g} to {b:g} s" for n, (a, b) in experiment.phases.items()))
     if experiment.claims:
@@ -56,5 +60,7 @@ def write_starter(name: str) -> None:
 
 def _load_in_words(load: Load) -> str:
     unit = "a second" if load.open_loop else "users"
-    stages = (f"{'a ramp to ' * one.ramp}{one.level:g} {unit} for {one.duration_s:g} s" for one in load.all_stages)
+    stages = (
+        f"{'a ramp to ' if one.ramp else ''}{one.level:g} {unit} for {one.duration_s:g} s" for one in load.all_stages
+    )
     return f"{', '.join(f'{one.method} {one.path}' for one in load.mix)}; {', then '.join(stages)}"

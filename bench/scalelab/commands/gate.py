@@ -108,5 +108,7 @@ def _note_on(change: Change, state: BenchmarkState) -> str:
     if change.figure == "ok_share" and change.judgement == "inconclusive" and change.tolerance < 1:
         made, needed = sum(one.requests[1] for one in state.rounds), requests_to_show(change.tolerance)
         return f"{made:,} requests; a pass needs at least {needed:,}" if made < needed else ""
-    covering: list[Acceptance] = [one for one in state.acceptances if one.covers([change.figure])]
+    covering: list[Acceptance] = [
+        one for one in state.acceptances if one.covers([change.figure], state.benchmark.declared)
+    ]
     return "; ".join(f"{one.percent:g}% accepted: {one.reason}" for one in covering if change.severity >= 0.5)

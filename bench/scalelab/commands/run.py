@@ -10,14 +10,14 @@ from rich.text import Text
 from scalelab.analysis.comparison import Comparison
 from scalelab.analysis.verdicts import summarise, unanswered_arms, verdict_of
 from scalelab.definition.experiment import Experiment
-from scalelab.definition.locating import BUILT_IN, every_experiment, locate
+from scalelab.definition.locating import every_experiment, locate
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, Exit, exit_for, worst
 from scalelab.hosts import linux
 from scalelab.hosts.workspace import Workspace
-from scalelab.micro import session as microbenchmarks
 from scalelab.monitoring.monitor import Monitor
+from scalelab.plugin import lab
 from scalelab.report.changes import findings_of
 from scalelab.report.console import coloured, console, table
 from scalelab.report.findings import Finding, Findings
@@ -28,6 +28,7 @@ from scalelab.results.files import write_atomically
 from scalelab.results.format import Summary, Trials
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
+from scalelab.run.analysing import examples
 from scalelab.run.rounds import Runner, expected_s
 from scalelab.stack import tools
 from scalelab.stack.testbed import testbed_name
@@ -73,7 +74,7 @@ def run(names: list[str], everything: bool, shard: str | None, options: RunOptio
         raise BadInput("Two of these files have the same name, so their results would overwrite each other.")
     experiments = [experiment.quick() if options.quick else experiment for experiment in experiments]
     # The microbenchmarks judge nothing but time, and belong to the lab's own suite. They go with the last shard.
-    lab_suite = everything and paths[0].parent == BUILT_IN
+    lab_suite = everything and paths[0].parent == lab().experiments
     micro = lab_suite and options.reviewable and (not shard or len(set(shard.split("/"))) == 1)
     return measure(share_of(experiments, shard) if shard else experiments, options, micro=micro)
 
@@ -96,7 +97,8 @@ def share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
 def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) -> Exit:
     tools.fetch(*tools.MEASURING)
     testbed = testbed_name(options.testbed)
-    names = [experiment.name for experiment in experiments] + [microbenchmarks.NAME] * micro
+    microbenchmarks = [lab().microbenchmarks()] if micro else []
+    names = [*(experiment.name for experiment in experiments), *(one.NAME for one in microbenchmarks)]
     snapshots = {name: Snapshots(options.results, testbed, name, len(names)) for name in names}
     for snapshot in snapshots.values() if options.reviewable and not options.record else ():
         snapshot.check_whole()
@@ -108,24 +110,23 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
         metrics_port = None
         if options.watch:
             monitor = cleanup.enter_context(Monitor(workspace, folder / "logs"))
-            arms = [arm for experiment in experiments for arm in experiment.arms if arm.service is None]
-            monitor.start(max((arm.settings.stack.replicas + arm.spare_replicas for arm in arms), default=0))
+            arms = [arm for experiment in experiments for arm in experiment.arms if arm.own is None]
+            replicas = max((arm.settings.stack.replicas + arm.spare_replicas for arm in arms), default=0)
+            monitor.start(lab().monitoring() if arms else None, replicas)
             monitor.wait_until_scraping()
             console().print(*(f"{name}: {url}" for name, url in monitor.addresses.items()), sep="\n")
             metrics_port = monitor.metrics_port
-        progress = Progress(sum(map(_duration_s, experiments)) + microbenchmarks.EXPECTED_S * micro)
+        progress = Progress(sum(map(_duration_s, experiments)) + sum(one.EXPECTED_S for one in microbenchmarks))
         for experiment in experiments:
-            runner, own = (
-                Runner(experiment, workspace, folder / "logs", progress, metrics_port),
-                snapshots[experiment.name],
+            runner = Runner(experiment, workspace, folder / "logs", progress, metrics_port)
+            trials = runner.run(
+                testbed, partial(_is_doubtful, snapshots[experiment.name], options), quick=options.quick
             )
-            trials = runner.run(testbed, partial(_is_doubtful, own, options), quick=options.quick)
+            finished.append(conclude(trials, snapshots[experiment.name], folder, options, runner))
+        for one in microbenchmarks:
             finished.append(
-                conclude(trials, own, folder, options, experiment, runner.error.detail if runner.error else "")
+                conclude(one.run(workspace, testbed, folder, progress), snapshots[one.NAME], folder, options)
             )
-        if micro:
-            trials = microbenchmarks.run(workspace, testbed, folder, progress)
-            finished.append(conclude(trials, snapshots[trials.experiment], folder, options))
     ending = close(finished, options)
     if len(finished) > 1:
         console(stderr=True).print(progress.time_spent)
@@ -138,21 +139,20 @@ def _is_doubtful(snapshots: Snapshots, options: RunOptions, trials: Trials) -> b
 
 
 def conclude(
-    trials: Trials,
-    snapshots: Snapshots,
-    folder: Path,
-    options: RunOptions,
-    experiment: Experiment | None = None,
-    detail: str = "",
+    trials: Trials, snapshots: Snapshots, folder: Path, options: RunOptions, runner: Runner | None = None
 ) -> Finished:
     """Save one experiment's result, and show it."""
     summary = summarise(trials)
     saved = snapshots.save(trials, summary, folder, reviewable=options.reviewable, record=options.record)
     # Recording accepts what was measured.
     finished = Finished(trials, summary, None if options.record else saved.comparison)
-    arms = experiment.arms if experiment else ()
-    lines = {(arm.name, name): one.line for arm in arms for name, one in zip(arm.load.names, arm.load.mix, strict=True)}
-    print_result(trials, summary, lines, detail)
+    if runner:
+        found = examples(runner.experiment, summary, runner.saved)
+        print_result(
+            trials, summary, runner.experiment.request_lines, runner.error.detail if runner.error else "", found
+        )
+    else:
+        print_result(trials, summary, {})
     out = console()
     out.print()
     changes = findings_of([finished.comparison] if finished.comparison else [])
@@ -176,11 +176,11 @@ def close(finished: list[Finished], options: RunOptions) -> Exit:
         for one in finished:
             claims = [
                 pair
-                for pair in zip(one.trials.outline.claims, one.summary.claims, strict=True)
+                for pair in zip(one.trials.metadata.claims, one.summary.claims, strict=True)
                 if pair[1].verdict != "not judged"
             ]
             held = f"{sum(judged.verdict == 'holds' for _, judged in claims)} of {len(claims)}"
-            first = claim_cells(*claims[0])[:2] if claims else ["", ""]
+            first = claim_cells(*claims[0], one.trials.metadata)[:2] if claims else ["", ""]
             rows.add_row(one.summary.experiment, *first, held, coloured(one.verdict))
         out.print("", rows, sep="\n")
     if options.junit:

@@ -1,14 +1,16 @@
 """The rules of an experiment file that types alone cannot state."""
 
 import re
+from collections.abc import Collection
 
 from scalelab.definition.conversion import check_name
 from scalelab.definition.experiment import Arm
-from scalelab.definition.metrics import METRICS, Figure
+from scalelab.definition.faults import replica
+from scalelab.definition.metrics import METRICS, Figure, metric_of
 from scalelab.definition.settings import MAX_REPLICAS
 from scalelab.definition.workload import MAX_DURATION_S, MAX_REQUESTS, Call, Load
 from scalelab.errors import BadInput
-from scalelab_service.settings import SECTIONS
+from scalelab.plugin import lab
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -79,18 +81,21 @@ def check_faults(arm: Arm) -> None:
             raise BadInput(f"{where}: at_s is not before the load's end, at {arm.load.measured_s:g} s.")
         replicas += fault.action == "add"
         try:
-            fault.select([*(f"api-{n}" for n in range(1, replicas + 1)), *arm.dependencies])
+            fault.select([*map(replica, range(1, replicas + 1)), *arm.targets])
         except BadInput as error:
             raise BadInput(f"{where}: {error}") from None
 
 
-def check_metric(name: str, where: str) -> None:
-    check_name(name, [known for known in METRICS if known != "call_us"], "metric", f"{where}.metric")
+def check_metric(name: str, declared: Collection[str], where: str) -> None:
+    known = [*METRICS, *declared, *lab().metrics]
+    check_name(name, [one for one in known if one != "call_us"], "metric", f"{where}.metric")
 
 
 def check_figure(figure: Figure, arm: Arm, phases: dict[str, tuple[float, float]], where: str) -> None:
-    check_metric(figure.metric, where)
-    source = METRICS[figure.metric].source
+    check_metric(figure.metric, arm.declared, where)
+    source = metric_of(figure.metric, arm.declared).source
+    if figure.phase is not None and source == "own":
+        raise BadInput(f"{where}.phase: {figure.metric} is read after the whole load, so it has no phases.")
     if figure.phase is not None:
         check_name(figure.phase, phases, "phase", f"{where}.phase")
         start_s, end_s = phases[figure.phase]
@@ -109,6 +114,12 @@ def check_figure(figure: Figure, arm: Arm, phases: dict[str, tuple[float, float]
         raise BadInput(f"{where}: `replica` and the metric `replica_share` go together.")
     if (figure.replica or 0) > arm.settings.stack.replicas + arm.spare_replicas:
         raise BadInput(f"{where}.replica: arm `{arm.name}` has no replica {figure.replica}.")
-    running = {"catalog" if name in SECTIONS else name.partition("-")[0] for name in arm.dependencies}
-    if source not in {"client", "process", *running, *([] if arm.service else ["shop"])}:
-        raise BadInput(f"{where}.metric: {figure.metric} is counted by the {source}, which this experiment lacks.")
+    counting = {
+        "client",
+        "process",
+        *(target.group for target in arm.targets),
+        *(("own", "calls") if arm.tables else ["system"]),
+    }
+    if source not in counting:
+        counter = "lab" if source == "system" else source
+        raise BadInput(f"{where}.metric: {figure.metric} is counted by the {counter}, which this experiment lacks.")

@@ -1,13 +1,13 @@
 """Claims as they are written in an experiment file, and how they become the plain bounds that results hold."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta
 
 from scalelab.definition.conversion import Record, check_name
-from scalelab.definition.metrics import METRICS, Figure
+from scalelab.definition.metrics import Figure, Metric, metric_of
 from scalelab.errors import BadInput, printable
 from scalelab.results.format import Claim, Operand
 
@@ -48,7 +48,7 @@ class WrittenClaim(WrittenFigure, frozen=True, kw_only=True):
         return self.figure._replace(phase=self.over_phase or self.phase)
 
 
-def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Claim:
+def resolve_claim(written: WrittenClaim, arms: Sequence[str], declared: Mapping[str, Metric], where: str) -> Claim:
     arm = written.arm or (arms[0] if len(arms) == 1 else "after")
     if written.arm is None and arm not in arms:
         raise BadInput(f"{where}: `arm` is missing, and there is no arm `after`. Known: {', '.join(arms)}.")
@@ -65,7 +65,7 @@ def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Cla
             raise BadInput(f"{where}: this ratio divides `{arm}` by itself. Name the other arm in `over`.")
     elif written.over or written.over_phase:
         raise BadInput(f"{where}: `over` needs `ratio_at_least` or `ratio_at_most`.")
-    if METRICS[written.metric].unit == "share" and not written.is_ratio:
+    if metric_of(written.metric, declared).unit == "share" and not written.is_ratio:
         for key, value in (("at_least", low), ("at_most", high), ("theory", written.theory)):
             if value is not None and not 0 <= value <= 1:
                 raise BadInput(f"{where}.{key}: shares run from 0 to 1. For {value:g}%, write {value / 100:g}.")
@@ -86,11 +86,13 @@ def resolve_claim(written: WrittenClaim, arms: Sequence[str], where: str) -> Cla
         at_most=high,
         theory=written.theory,
         every_trial=written.every_trial,
-        timing=written.timing or METRICS[written.metric].kind != "count",
+        timing=written.timing or metric_of(written.metric, declared).kind != "count",
     )
 
 
-def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[WrittenClaim]:
+def share_guards(
+    claims: Iterable[tuple[WrittenClaim, Claim]], declared: Mapping[str, Metric]
+) -> Iterator[WrittenClaim]:
     """Refusing is fast and cheap. So an arm that is claimed to be either must answer, unless the file says how much."""
     claims = list(claims)
     bounded = {
@@ -101,7 +103,7 @@ def share_guards(claims: Iterable[tuple[WrittenClaim, Claim]]) -> Iterator[Writt
     }
     for written, claim in claims:
         group = written.metric.partition("_")[0]
-        if METRICS[written.metric].unit not in ("ms", "us") or group in ("rejected", "failed"):
+        if metric_of(written.metric, declared).unit not in ("ms", "us") or group in ("rejected", "failed"):
             continue
         fast = [(claim.subject.arm, written.phase)] if claim.at_most is not None else []
         fast += [(claim.over.arm, written.over_figure.phase)] if claim.over and claim.at_least is not None else []

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import hashlib
 import math
 import re
 import tomllib
@@ -95,3 +96,8 @@ def _check_keys(written: Any, shape: inspect.Type, where: str) -> None:
         case inspect.CollectionType(), list():
             for index, value in enumerate(written):
                 _check_keys(value, shape.item_type, f"{where}[{index}]")
+
+
+def hash_of(value: object) -> str:
+    plain = msgspec.to_builtins(value, str_keys=True)
+    return hashlib.sha256(msgspec.json.encode(plain, order="sorted")).hexdigest()[:16]

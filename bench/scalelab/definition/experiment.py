@@ -1,39 +1,28 @@
 """An experiment: as it is written in its file, and as the runner takes it."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 from scalelab.definition.claims import WrittenClaim, WrittenFigure
-from scalelab.definition.conversion import Record
-from scalelab.definition.faults import Fault
-from scalelab.definition.metrics import Figure
+from scalelab.definition.conversion import Record, hash_of
+from scalelab.definition.faults import Fault, Target
+from scalelab.definition.metrics import Figure, Metric
 from scalelab.definition.settings import Settings
+from scalelab.definition.system import Environment, OwnMetric, OwnProcess, OwnSystem, Service, Word
 from scalelab.definition.workload import MAX_DURATION_S, Load, Name
-from scalelab.results.format import Claim, Outline, Timing
-from scalelab_service.settings import SECTIONS
+from scalelab.plugin import lab
+from scalelab.results.format import Claim, Metadata, Timing
 
 MAX_ARMS = 12
 MAX_FAULTS = 100
-Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
-Command = Annotated[tuple[Word, ...], Meta(min_length=1)]
-Environment = dict[Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")], Word | int | float | bool]
+MAX_PROCESSES = 20
+MetricName = Annotated[str, Meta(pattern=r"\A[A-Za-z][\w-]{0,63}\Z")]
 Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
-
-
-class Service(Record, frozen=True, kw_only=True):
-    command: Command
-    folder: Word = "."
-    ready: str = "/"
-    ready_timeout_s: Annotated[float, Meta(gt=0, le=600)] = 30
-    env: Environment = {}
-    needs: tuple[Literal["postgres", "redis"], ...] = ()
-    build: Command | None = None
-    seed: Command | None = None
 
 
 class ArmExtras(Record, frozen=True, kw_only=True):
@@ -59,6 +48,8 @@ class ExperimentFile(Record, frozen=True, kw_only=True):
     rounds: Annotated[int, Meta(ge=2, le=30)] = 3
     quick_scale: Annotated[float, Meta(gt=0, le=1)] = 0.5
     service: Service | None = None
+    processes: Annotated[dict[Name, OwnProcess], Meta(max_length=MAX_PROCESSES)] = {}
+    metrics: Annotated[dict[MetricName, OwnMetric], Meta(max_length=30)] = {}
     gate: Gate = Gate()
     settings: dict[str, Any] = {}
     replica: dict[Annotated[int, Meta(ge=1)], dict[str, Any]] = {}
@@ -76,38 +67,39 @@ class Arm:
     settings: Settings
     load: Load
     faults: tuple[Fault, ...] = ()
-    # The file's [service] table.
-    table: Service | None = None
+    # As the file has them. With none, the arm runs the lab's system.
+    tables: OwnSystem | None = None
     by_replica: dict[int, dict[str, Any]] = field(default_factory=dict)
     figures: tuple[Figure, ...] = ()
     env: Environment = field(default_factory=dict)
     args: tuple[str, ...] = ()
     description: str = ""
 
+    @cached_property
+    def own(self) -> OwnSystem | None:
+        """The user's system as this arm starts it."""
+        if self.tables is None:
+            return None
+        edit, service = msgspec.structs.replace, self.tables.service
+        return edit(self.tables, service=edit(service, command=service.command + self.args, env=service.env | self.env))
+
     @property
-    def service(self) -> Service | None:
-        """The user's service as this arm starts it, or None for the lab's shop."""
-        table = self.table
-        return table and msgspec.structs.replace(table, command=table.command + self.args, env=table.env | self.env)
+    def declared(self) -> dict[str, Metric]:
+        return self.own.declared if self.own else {}
 
     @property
     def workload(self) -> str:
         """A hash of what this arm asks of the service. How the service is built and started is part of its code."""
         edit, load = msgspec.structs.replace, self.load
-        mix = tuple(edit(request, expect_status=(), expect_text="") for request in load.mix)
+        mix = tuple(edit(request, name="request", expect_status=(), expect_text="") for request in load.mix)
         stages = load.stages or (edit(load.all_stages[0], duration_s=1),)
         asked = [mix, stages, load.think_ms, load.arrivals, load.keys, load.sessions, load.connections]
-        return _hash([self.settings.named, asked, self.faults, self.env, self.args, self.by_replica])
+        return hash_of([self.settings.named, asked, self.faults, self.env, self.args, self.by_replica])
 
     @property
-    def dependencies(self) -> list[str]:
-        """What must run besides the replicas. The shop's HTTP dependencies start only if the load can reach them."""
-        shards = [f"redis-{n}" for n in range(1, self.settings.stack.redis_shards + 1)]
-        if self.service:
-            return [name for name in ("postgres", *shards) if name.partition("-")[0] in self.service.needs]
-        paths = {request.path.partition("?")[0] for request in self.load.mix}
-        sections = [name for name in SECTIONS if paths & {"/api/storefront", f"/api/storefront/{name}"}]
-        return ["postgres", *shards, *sections, *(["partner"] if "/api/fulfillments" in paths else [])]
+    def targets(self) -> list[Target]:
+        """What runs besides the replicas."""
+        return self.own.targets if self.own else lab().targets(self)
 
     @property
     def spare_replicas(self) -> int:
@@ -128,12 +120,6 @@ def as_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else msgspec.json.encode(value).decode()
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(msgspec.to_builtins(value, str_keys=True), order="sorted")).hexdigest()[
-        :16
-    ]
-
-
 @dataclass(frozen=True)
 class Experiment:
     name: str
@@ -149,8 +135,8 @@ class Experiment:
     tolerance_percent: dict[str, float]
 
     @property
-    def outline(self) -> Outline:
-        return Outline(
+    def metadata(self) -> Metadata:
+        return Metadata(
             title=self.title,
             question=self.question,
             timing=self.timing,
@@ -158,13 +144,29 @@ class Experiment:
             workloads={arm.name: arm.workload for arm in self.arms},
             phases=self.phases,
             claims=list(self.claims),
+            metrics={name: metric for arm in self.arms for name, metric in arm.declared.items()},
         )
+
+    @property
+    def request_lines(self) -> dict[tuple[str, str], str]:
+        """The method and path by arm and request. Results do not hold them."""
+        pairs = ((arm, pair) for arm in self.arms for pair in zip(arm.load.names, arm.load.mix, strict=True))
+        return {(arm.name, name): request.line for arm, (name, request) in pairs}
 
     @property
     def definition(self) -> str:
         """A hash of all that shapes the measurements."""
-        arms = [(a.name, a.settings.named, a.load, a.faults, a.service, a.by_replica) for a in self.arms]
-        return _hash([self.timing, self.phases, arms])
+        arms = [(a.name, a.settings.named, a.load, a.faults, a.own and a.own.service, a.by_replica) for a in self.arms]
+        tables = self.arms[0].tables
+        metrics = {name: metric.definition for name, metric in self.arms[0].declared.items()}
+        return hash_of(
+            [
+                self.timing,
+                self.phases,
+                arms,
+                *([tables.processes, metrics] if tables and (tables.processes or metrics) else []),
+            ]
+        )
 
     def quick(self) -> "Experiment":
         """One round, with every time on the timeline shrunk by `quick_scale`."""

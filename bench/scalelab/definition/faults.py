@@ -1,22 +1,49 @@
 """Faults: what can be done to which process."""
 
-from typing import Annotated, Literal, get_args
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from scalelab.definition.conversion import Record
+from scalelab.definition.conversion import Record, check_name
 from scalelab.definition.workload import MAX_DURATION_S, Share
 from scalelab.errors import BadInput
-from scalelab_service.dependencies.switches import PartnerFault
-from scalelab_service.settings import SECTIONS
 
 Action = Literal[
     "kill", "stop", "freeze", "thaw", "restart", "add", "flush", "slow", "fail", "hang", "flaky", "capacity", "heal"
 ]
+# The system under test is its replicas, stores and workers. An external service stands for somebody else's.
+Role = Literal["replica", "store", "worker", "external", "balancer", "proxy", "tool"]
+SYSTEM_ROLES: tuple[Role, ...] = ("replica", "store", "worker")
+PROCESS_ACTIONS = ("kill", "stop", "freeze", "thaw", "restart", "heal")
 SWITCHES = ("slow", "fail", "hang")
-STORES = ("postgres", "redis")
-PARTNER_FAULTS: tuple[PartnerFault, ...] = get_args(PartnerFault)
 Milliseconds = Annotated[float, Meta(ge=0, le=600_000)]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A process that a fault can be aimed at, by its own name or by its group's."""
+
+    name: str
+    role: Role
+    group: str = ""
+    # Beyond those that any process takes.
+    actions: Sequence[str] = ()
+    # The kinds of `flaky`.
+    kinds: Sequence[str] = ()
+
+
+POSTGRES = Target("postgres", "store", "postgres", SWITCHES)
+
+
+def replica(number: int) -> Target:
+    return Target(f"api-{number}", "replica")
+
+
+def redis_shard(number: int) -> Target:
+    return Target(f"redis-{number}", "store", "redis", (*SWITCHES, "flush"))
 
 
 class Fault(Record, frozen=True, kw_only=True):
@@ -27,32 +54,32 @@ class Fault(Record, frozen=True, kw_only=True):
     delay_ms: Milliseconds = 500
     jitter_ms: Milliseconds = 0
     share: Share = 1
-    kinds: tuple[PartnerFault, ...] = PARTNER_FAULTS
+    # None named means all that the target has.
+    kinds: tuple[str, ...] = ()
     calls: Annotated[int, Meta(ge=1, le=100_000)] = 10
 
     def __str__(self) -> str:
         return f"{self.action} {self.target}".strip() + (f" {self.calls}" if self.action == "capacity" else "")
 
     @property
-    def needs_proxy(self) -> bool:
-        return self.action in SWITCHES and self.target.startswith(STORES)
+    def needs_store_proxy(self) -> bool:
+        return self.action in SWITCHES and bool(re.fullmatch(r"postgres|redis(-\d+)?", self.target))
 
-    def select(self, running: list[str]) -> list[str]:
+    def select(self, running: Sequence[Target]) -> list[Target]:
         """The processes, of those in a stack, that this fault acts on."""
-        sections = [name for name in running if name in SECTIONS]
-        shards = [name for name in running if name.startswith("redis")]
-        dependencies = [name for name in running if not name.startswith("api-")]
-        fitting = {"flush": shards, "flaky": [name for name in running if name == "partner"], "capacity": sections}.get(
-            self.action, dependencies if self.action in SWITCHES else running
-        )
         if self.action == "add":
             if self.target:
                 raise BadInput("`add` takes no target: it adds the next replica.")
             return []
-        if not self.target and self.action in ("heal", "flush", "flaky") and fitting:
-            return fitting
-        chosen = {"catalog": sections, "redis": shards}.get(self.target, [self.target])
-        if not chosen or not set(chosen) <= set(fitting):
+        fitting = [target for target in running if self.action in (*PROCESS_ACTIONS, *target.actions)]
+        if self.target:
+            chosen = [target for target in fitting if self.target in (target.name, target.group)]
+        else:
+            chosen = fitting if self.action in ("heal", "flush", "flaky") else []
+        if not chosen:
             given = f"`{self.action}` does not apply to `{self.target}`" if self.target else "the target is missing"
-            raise BadInput(f"{given}. Targets for `{self.action}` here: {', '.join(fitting) or 'none'}.")
+            names = ", ".join(target.name for target in fitting)
+            raise BadInput(f"{given}. Targets for `{self.action}` here: {names or 'none'}.")
+        for kind in self.kinds if self.action == "flaky" else ():
+            check_name(kind, chosen[0].kinds, "kind", "kinds")
         return chosen

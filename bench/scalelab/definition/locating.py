@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from importlib import resources
 from pathlib import Path
 
 from scalelab.definition.conversion import check_name
+from scalelab.plugin import lab
 
 EXPERIMENT_NAME = re.compile(r"(?!micro$)\w[\w -]{0,63}")
 NAME_RULE = "an experiment is named after its file: up to 64 letters, digits, spaces, - and _, and not `micro`."
 OWN_FOLDER = Path("experiments")
-BUILT_IN = Path(str(resources.files("scalelab") / "experiments"))
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -20,13 +19,13 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 def in_teaching_order(names: Iterable[str]) -> list[str]:
     """Those that order.txt does not list follow, by name."""
-    order = (BUILT_IN / "order.txt").read_text().split()
+    order = (lab().experiments / "order.txt").read_text().split()
     return sorted(names, key=lambda name: (order.index(name) if name in order else len(order), name))
 
 
 def every_experiment() -> dict[str, Path]:
     """Where the repository has its own experiments, those."""
-    return files_in(OWN_FOLDER) or files_in(BUILT_IN)
+    return files_in(OWN_FOLDER) or files_in(lab().experiments)
 
 
 def is_file_name(name: str) -> bool:
@@ -36,6 +35,6 @@ def is_file_name(name: str) -> bool:
 def locate(name: str) -> Path:
     if is_file_name(name):
         return Path(name)
-    known = files_in(BUILT_IN) | files_in(OWN_FOLDER)
+    known = files_in(lab().experiments) | files_in(OWN_FOLDER)
     check_name(name, known, "experiment")
     return known[name]

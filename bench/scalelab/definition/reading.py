@@ -14,11 +14,12 @@ from scalelab.definition.claims import resolve_claim, share_guards
 from scalelab.definition.conversion import check_name, convert, read_toml
 from scalelab.definition.experiment import Arm, ArmExtras, Experiment, ExperimentFile
 from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE
-from scalelab.definition.metrics import STANDARD, USAGE, Figure
-from scalelab.definition.settings import GENERAL_KEYS, KEYS, resolve
+from scalelab.definition.metrics import METRICS, STANDARD, USAGE, Figure
+from scalelab.definition.settings import GENERAL, every_part, keys_of, resolve
+from scalelab.definition.system import OwnSystem
 from scalelab.definition.workload import MAX_BODY_BYTES, Call, Load
 from scalelab.errors import BadInput, printable
-from scalelab_service.settings import ServiceSettings
+from scalelab.plugin import lab
 
 C = TypeVar("C", bound=Call)
 PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
@@ -36,12 +37,13 @@ def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Exp
 
 
 def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) -> Experiment:
-    if written.service:
-        checks.check_path(written.service.ready, "service.ready")
+    own = _own_system(written)
     tables = written.arms or {"default": {}}
-    arms = {name: _arm(name, table, written, changes, path.parent) for name, table in tables.items()}
-    unasked = (*STANDARD, *USAGE) if written.service else STANDARD
-    figures = {name: dict.fromkeys(map(Figure, unasked)) for name in arms}
+    arms = {name: _arm(name, table, written, own, changes, path.parent) for name, table in tables.items()}
+    declared = {name: metric for arm in arms.values() for name, metric in arm.declared.items()}
+    queries = ["db_queries_per_request"] if own and "postgres" in own.service.needs else []
+    unasked = (*STANDARD, *USAGE, *queries) if own else STANDARD
+    figures = {name: dict.fromkeys(map(Figure, (*unasked, *arm.declared))) for name, arm in arms.items()}
 
     def want(figure: Figure, arm: str, where: str) -> None:
         checks.check_figure(figure, arms[arm], written.phases, where)
@@ -55,10 +57,12 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
             checks.check_figure(Figure(metric), arm, {}, "gate.tolerance_percent")
     claims = []
     for index, claim in enumerate(written.claims):
-        checks.check_metric(claim.metric, f"claims[{index}]")
-        claims.append((claim, resolve_claim(claim, list(arms), f"claims[{index}]")))
-    for guard in list(share_guards(claims)):
-        claims.append((guard, msgspec.structs.replace(resolve_claim(guard, list(arms), "claims"), descriptive=True)))
+        checks.check_metric(claim.metric, declared, f"claims[{index}]")
+        claims.append((claim, resolve_claim(claim, list(arms), declared, f"claims[{index}]")))
+    for guard in list(share_guards(claims, declared)):
+        claims.append(
+            (guard, msgspec.structs.replace(resolve_claim(guard, list(arms), declared, "claims"), descriptive=True))
+        )
     for index, (claim, resolved) in enumerate(claims):
         want(claim.figure, resolved.subject.arm, f"claims[{index}]")
         if resolved.over:
@@ -82,44 +86,74 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     )
 
 
+def _own_system(written: ExperimentFile) -> OwnSystem | None:
+    if written.service is None:
+        if written.processes or written.metrics:
+            raise BadInput("[processes] and [metrics] go with a [service] of your own.")
+        return None
+    own = OwnSystem(service=written.service, processes=written.processes, metrics=written.metrics)
+    own.check()
+    paths = {f"processes.{name}.ready": one.ready for name, one in own.processes.items() if isinstance(one.ready, str)}
+    paths |= {f"metrics.{name}.endpoint": metric.endpoint for name, metric in own.metrics.items()}
+    for where, path in {"service.ready": own.service.ready, **paths}.items():
+        checks.check_path(path, where)
+    taken = {*METRICS, *msgspec.structs.replace(own, metrics={}).declared}
+    for name in taken & own.metrics.keys():
+        raise BadInput(f"metrics.{name}: scalelab has a metric of this name. Choose another.")
+    return own
+
+
 def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def _arm(name: str, table: dict[str, Any], written: ExperimentFile, changes: Mapping[str, Any], folder: Path) -> Arm:
-    where, service = f"arms.{name}", written.service
-    known = GENERAL_KEYS if service else KEYS
-    extra_keys = [key for key in ArmExtras.__struct_fields__ if service or key not in ("env", "args")]
+def _arm(
+    name: str,
+    table: dict[str, Any],
+    written: ExperimentFile,
+    own: OwnSystem | None,
+    changes: Mapping[str, Any],
+    folder: Path,
+) -> Arm:
+    where, known = f"arms.{name}", keys_of(GENERAL if own else every_part())
+    extra_keys = [key for key in ArmExtras.__struct_fields__ if own or key not in ("env", "args")]
     for key in table:
         check_name(key, [*known, *extra_keys], "key", where)
     extras = convert({key: value for key, value in table.items() if key in extra_keys}, ArmExtras, where)
     faults = sorted((*written.faults, *extras.faults), key=lambda fault: -1 if fault.at_s is None else fault.at_s)
 
-    resolve(written.settings, "settings", known)
+    resolve(written.settings, "settings", own=bool(own))
     named = written.settings | {key: value for key, value in table.items() if key not in extra_keys}
-    resolve(named, where, known)
+    resolve(named, where, own=bool(own))
     # If one arm needs the proxies then all get them, so that the arms differ in nothing else.
     everywhere = [*written.faults, *(fault for other in written.arms.items() for fault in _own_faults(*other))]
-    proxies = {"proxies": True} if any(fault.needs_proxy for fault in everywhere) else {}
-    settings = resolve({**named, **changes, **proxies}, "--set", known)
+    proxies = {"proxies": True} if any(fault.needs_store_proxy for fault in everywhere) else {}
+    settings = resolve({**named, **changes, **proxies}, "--set", own=bool(own))
 
     by_replica = {}
-    for number, own in written.replica.items():
-        if service or number > settings.stack.replicas:
+    for number, differences in written.replica.items():
+        if own or number > settings.stack.replicas:
             raise BadInput(f"replica.{number}: it needs the lab's own service, with at least {number} replicas.")
-        by_replica[number] = resolve(own, f"replica.{number}", ServiceSettings.__struct_fields__).named
+        for key in differences:
+            check_name(key, keys_of([lab().replica_settings]), "setting", f"replica.{number}")
+        by_replica[number] = resolve(differences, f"replica.{number}").named
     arm = Arm(
         name,
         settings,
         _load(written.load, extras.load, where, folder),
         tuple(faults),
-        service,
+        own,
         by_replica,
         env=extras.env,
         args=extras.args,
         description=_one_line(extras.description),
     )
     checks.check_faults(arm)
+    if arm.own and (arm.env or arm.args):
+        try:
+            arm.own.check()
+        except BadInput as error:
+            raise BadInput(f"{where}: {error}") from None
     return arm
 
 

@@ -1,13 +1,13 @@
 """Deliberate slowdowns. A line counts only in the change that adds it, so none becomes a standing allowance."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
 from scalelab.definition.conversion import Record, read_toml
-from scalelab.definition.metrics import figure_of, metric_of
+from scalelab.definition.metrics import Metric, figure_of, metric_of
 from scalelab.errors import BadInput
 
 
@@ -17,10 +17,10 @@ class Acceptance(Record, frozen=True, kw_only=True):
     reason: Annotated[str, Meta(pattern=r"\S")]
     figure: str | None = None
 
-    def covers(self, figures: Collection[str]) -> dict[str, float]:
+    def covers(self, figures: Collection[str], declared: Mapping[str, Metric] | None = None) -> dict[str, float]:
         """Wrong answers cannot be accepted."""
         named = (key for key in figures if self.figure in (None, key, figure_of(key).metric))
-        return {key: self.percent / 100 for key in named if not metric_of(key).is_outcome_share}
+        return {key: self.percent / 100 for key in named if not metric_of(key, declared).is_outcome_share}
 
 
 class AcceptedFile(Record, frozen=True, kw_only=True):

@@ -11,20 +11,19 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import psutil
 
-import scalelab
-import scalelab_lb
-import scalelab_service
 from scalelab.errors import BadInput, HarnessFailed
 from scalelab.gate.revisions import Checkout, folders_in
 from scalelab.hosts import linux
-from scalelab.stack.code import Code
+from scalelab.hosts.process import Process
+from scalelab.plugin import lab
+from scalelab.stack.revision import Revision
 
 HOOK = Path(__file__).with_name("python_hook")
-HARNESS = [Path(package.__path__[0]).resolve() for package in (scalelab, scalelab_lb, scalelab_service)]
 REMEDY = (
     "Start the service by paths relative to `service.folder`, and let `service.build` make all that it needs "
     "inside that folder, such as its own .venv or node_modules."
@@ -35,19 +34,23 @@ class Isolation:
     def __init__(self, checkout: Checkout, roots: Mapping[str, Path], scratch: Path) -> None:
         self._checkout, self._refusals = checkout, scratch / "installed-copy"
         self._roots = {side: root.resolve() for side, root in roots.items()}
-        self._built_from_ns: dict[str, int] = {}
+        # When the head was built and started, by the file system's clock, and the files that each side runs.
+        self._head_at_work_ns: list[tuple[int, int]] = []
+        self._programs: dict[str, set[Path]] = {}
+        self._opened_own: dict[str, bool] = {}
         self._marker = scratch / "built"
         self.opened_a_changed_file = False
 
-    def code(self, side: str, folder: Path) -> Code:
+    def revision(self, side: str, folder: Path) -> Revision:
         """`folder` is the experiment file's, from the repository's root. Ask again after a build, which adds files."""
         root = self._roots[side]
         redirect = partial(self._redirect, root)
         env = {name: moved for name, value in os.environ.items() if (moved := redirect(value)) != value}
         others = [self._checkout.root, *(other for other in self._roots.values() if other != root)]
-        env["SCALELAB_SIDE"] = json.dumps([str(root), list(map(str, others)), str(self._refusals)])
+        written_by_head = self._head_at_work_ns[:1] if side == "base" else []
+        env["SCALELAB_SIDE"] = json.dumps([str(root), list(map(str, others)), str(self._refusals), written_by_head])
         env["PYTHONPATH"] = ":".join(filter(None, [str(HOOK), redirect(os.environ.get("PYTHONPATH", ""))]))
-        return Code(env=env, folder=root / folder, redirect=redirect)
+        return Revision(env=env, folder=root / folder, redirect=redirect)
 
     def _redirect(self, root: Path, text: str) -> str:
         def moved(found: re.Match[str]) -> str:
@@ -63,12 +66,19 @@ class Isolation:
     def watching_checkout(self) -> Iterator[None]:
         """Refuse if anything meanwhile opens a file there that is not the same for both sides."""
         checkout = self._checkout
-        files = {checkout.root / name for name in (*checkout.changed, *checkout.ignored_code)}
-        files = {path for path in files if not any(path.is_relative_to(package) for package in HARNESS)}
+        files = {
+            checkout.root / name for name in (*checkout.changed, *checkout.ignored_code, *checkout.installed_copies)
+        }
+        # The harness may itself be run from this checkout.
+        harness = [
+            Path(import_module(name).__path__[0]).resolve() for name in ("scalelab", "scalelab_lb", *lab().packages)
+        ]
+        files = {path for path in files if not any(path.is_relative_to(package) for package in harness)}
         with _watch({folder for path in files for folder in (path.parent, path.parent / "__pycache__")}) as opened:
             try:
                 yield
             finally:
+                self._check_imports()
                 if taken := sorted(files & set(map(_source_of, opened.take()))):
                     raise BadInput(
                         f"{taken[0]} was opened in your checkout while the sides ran, so both would run the same "
@@ -77,31 +87,59 @@ class Isolation:
 
     @contextmanager
     def building(self, side: str) -> Iterator[None]:
-        # The file system's own clock, which is coarser than the system's.
-        time.sleep(0.02)
-        self._marker.touch()
-        self._built_from_ns[side] = self._marker.stat().st_ctime_ns
-        with self._watching_sides(side):
+        with self._at_work(side), self._watching_sides(side):
             yield
 
     @contextmanager
     def starting(self, side: str) -> Iterator[None]:
         """While this side alone is started and asked."""
-        with self._watching_sides(side) as own:
+        with self._at_work(side), self._watching_sides(side) as own:
             yield
-        changes_code = any(not name.endswith(".toml") for name in self._checkout.changed)
-        if linux.PRESENT and changes_code and not own:
-            raise BadInput(f"The {side}'s service opened no file of this repository, so it runs other code. {REMEDY}")
+        self._opened_own[side] = bool(own)
 
-    def check_programs(self, processes: Iterable[psutil.Process]) -> None:
-        """Of the base, which was built first: a shared place now holds what the head's build put there."""
-        for process in processes if "head" in self._built_from_ns else ():
+    def note_programs(self, side: str, processes: Iterable[Process]) -> None:
+        programs = self._programs.setdefault(side, set())
+        for member in (member for process in processes for member in process.family()):
             with suppress(psutil.Error, OSError):
-                words = [process.exe(), *process.cmdline(), *(one.path for one in process.memory_maps())]
-                for path in (Path(word).resolve() for word in words if word.startswith("/")):
-                    shared = not path.is_relative_to(self._roots["base"]) and os.path.isfile(path)  # noqa: PTH113
-                    if shared and _is_program(path) and path.stat().st_ctime_ns >= self._built_from_ns["head"]:
-                        raise BadInput(f"Both sides run {path}, which the head's build wrote. {REMEDY}")
+                words = [member.exe(), *member.cmdline(), *(one.path for one in member.memory_maps())]
+                paths = (Path(member.cwd(), word).resolve() for word in words)
+                programs |= {path for path in paths if os.path.isfile(path) and _is_program(path)}  # noqa: PTH113
+
+    def check_programs(self) -> None:
+        """Once both sides have been built and started."""
+        base, head = self._programs["base"], self._programs["head"]
+        for path in sorted(base & head):
+            with suppress(OSError):
+                if any(began <= path.stat().st_ctime_ns <= ended for began, ended in self._head_at_work_ns):
+                    raise BadInput(f"Both sides run {path}, which the head's build wrote. {REMEDY}")
+        changes_code = any(not name.endswith(".toml") for name in self._checkout.changed)
+        if linux.PRESENT and changes_code and base == head and not all(self._opened_own.values()):
+            raise BadInput(f"The service opened no file of this repository, so it runs other code. {REMEDY}")
+
+    @contextmanager
+    def _at_work(self, side: str) -> Iterator[None]:
+        if side == "base":
+            yield
+            return
+        began_ns = self._now_ns()
+        if not self._head_at_work_ns:
+            # A tool that keeps its output outside the copy would take the base's for up to date.
+            for name in self._checkout.changed:
+                with suppress(OSError):
+                    os.utime(self._roots[side] / name, follow_symlinks=False)
+        yield
+        self._head_at_work_ns.append((began_ns, self._now_ns()))
+
+    def _now_ns(self) -> int:
+        """The file system's clock is coarser than the system's, so this keeps a tick clear on either side."""
+        time.sleep(0.015)
+        self._marker.touch()
+        time.sleep(0.015)
+        return self._marker.stat().st_ctime_ns
+
+    def _check_imports(self) -> None:
+        if self._refusals.exists():
+            raise BadInput(f"Both sides import {self._refusals.read_text()}, which is a copy of one revision. {REMEDY}")
 
     @contextmanager
     def _watching_sides(self, side: str) -> Iterator[set[Path]]:
@@ -114,9 +152,6 @@ class Isolation:
                 files = set(map(_source_of, opened.take()))
                 own |= {path for path in files if path.is_relative_to(root)}
                 self.opened_a_changed_file |= any(root / name in own for name in self._checkout.changed)
-                if self._refusals.exists():
-                    installed = self._refusals.read_text()
-                    raise BadInput(f"The {side} imports {installed}, which is a copy of one revision. {REMEDY}")
                 if taken := sorted(files - own):
                     raise BadInput(f"The {side} opened {taken[0].name} in the other side's copy. {REMEDY}")
 

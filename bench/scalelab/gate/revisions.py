@@ -3,20 +3,20 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 
 from scalelab import git
 from scalelab.errors import BadInput, CannotMeasure
-from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
-from scalelab.stack.code import Code
+from scalelab.plugin import lab
+from scalelab.stack.revision import Revision
 
-SETUP_TIMEOUT_S = 900
+PACKAGE_LISTS = re.compile(
+    r".*requirements.*|.*[.-]lock(\..*)?|pyproject.toml|setup.(py|cfg)|(package|composer).json|Gemfile"
+)
 SUBMODULE_MODE = "160000"
 
 
@@ -46,6 +46,28 @@ class Checkout:
             if "/.runs/" not in name
         ]
 
+    @cached_property
+    def installed_copies(self) -> list[str]:
+        """Files among the checkout's installed packages that are either side's version of a changed file."""
+        by_name = {Path(name).name for name in self.changed}
+        ignored = (self.root / name for name in self._listed("--others", "--ignored", "--directory"))
+        holders = [folder for top in ignored for folder in folders_in(top) if _holds_packages(folder)]
+        alike = [
+            Path(top, one) for holder in holders for top, _, names in os.walk(holder) for one in by_name & set(names)
+        ]
+        names = [name for name in self.changed if Path(name).name in {path.name for path in alike} and "\n" not in name]
+        versions = {*git.blobs([f"{self.base_commit}:{name}" for name in names], self.root)}
+        versions |= {(self.root / name).read_bytes() for name in names if (self.root / name).is_file()}
+        return [
+            str(path.relative_to(self.root))
+            for path in alike
+            if path.is_file() and path.stat().st_size and path.read_bytes() in versions
+        ]
+
+    @property
+    def changes_packages(self) -> bool:
+        return any(PACKAGE_LISTS.fullmatch(Path(name).name) for name in self.changed)
+
     def _listed(self, *options: str) -> list[str]:
         return git.names("ls-files", "-z", "--exclude-standard", *options, folder=self.root)
 
@@ -66,20 +88,20 @@ def folders_in(root: Path) -> Iterator[Path]:
 
 
 def _holds_packages(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", "conda-meta")
-    return folder.name in ("node_modules", "vendor") or any(os.path.lexists(folder / mark) for mark in marks)
+    marks = ("pyvenv.cfg", "conda-meta", "*.dist-info")
+    return folder.name in ("node_modules", "vendor") or any(next(folder.glob(mark), None) for mark in marks)
 
 
 @dataclass(frozen=True)
-class Revision:
+class ScratchCopy:
     name: str
     root: Path
-    code: Code
+    revision: Revision
     _copies: dict[str, Path] = field(default_factory=dict)
 
     @property
     def has_lab(self) -> bool:
-        return (self.root / "service/scalelab_service").is_dir()
+        return lab().repository().holds_lab(self.root)
 
     def root_for(self, build_key: str | None) -> Path:
         """Each different build gets a copy of its own, so that none replaces what another made."""
@@ -171,33 +193,8 @@ def _lend_history(source: Path, commit: str, folder: Path) -> None:
     git.ask("read-tree", commit, folder=folder)
 
 
-def prepare(name: str, root: Path, workspace: Workspace, logs: Path) -> Revision:
-    """A copy of the lab runs on the harness's own packages if it locks the same ones, or else installs its own."""
-    python, revision = Path(sys.executable), Revision(name, root, Code())
-    if not revision.has_lab:
-        return revision
-    if not _is_installed(root / "requirements.txt"):
-        print(f"The {name} locks other Python packages. Installing them...", file=sys.stderr)
-        setup = Launch(f"setup-{name}", [python, root / "scripts/bootstrap.py"], ready_timeout_s=SETUP_TIMEOUT_S)
-        workspace.run(setup, logs)
-        python = root / ".venv/bin/python"
-    return Revision(
-        name, root, Code(python, {"PYTHONPATH": f"{root}/service:{root}/lb", "PYTHONDONTWRITEBYTECODE": ""})
+def prepare(name: str, root: Path, workspace: Workspace, logs: Path) -> ScratchCopy:
+    repository = lab().repository()
+    return ScratchCopy(
+        name, root, repository.revision_in(root, workspace, logs) if repository.holds_lab(root) else Revision()
     )
-
-
-def _is_installed(requirements: Path) -> bool:
-    if not requirements.exists():
-        return True
-    locked: dict[str, set[str | None]] = {}
-    for name, version, marker in re.findall(r"^([\w.-]+)==(\S+)( ;)?", requirements.read_text(), re.MULTILINE):
-        # A line with a marker may not apply to this machine.
-        locked.setdefault(name, set()).update([version, None] if marker else [version])
-    return all(_version(name) in versions for name, versions in locked.items())
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

@@ -13,9 +13,10 @@ from typing import NamedTuple, Protocol
 
 from scalelab.analysis.rule import Change
 from scalelab.analysis.sequential import LOOKS, Round, alpha_for, changes_in, overall
+from scalelab.definition.metrics import Metric
 from scalelab.errors import CannotMeasure, WrongReply
 from scalelab.gate.accepted import Acceptance
-from scalelab.gate.sides import BaseBroken, SideFailed
+from scalelab.gate.sides import BaseBroken, BrokenInvariant, SideFailed
 from scalelab.hosts.workspace import Workspace
 from scalelab.load.limits import Limit
 from scalelab.report.progress import Progress
@@ -34,6 +35,8 @@ class Outcome(NamedTuple):
 class Benchmark(Protocol):
     name: str
     tolerances: dict[str, float | None]
+    # Its experiment file's own metrics.
+    declared: dict[str, Metric]
     # Why it has no base, if it has none.
     alone_because: str
     notes: list[str]
@@ -143,8 +146,12 @@ class GateRunner:
     def _look(state: BenchmarkState, states: Sequence[BenchmarkState]) -> None:
         alpha = alpha_for(sum(len(one.benchmark.tolerances) for one in states if not one.benchmark.alone_because))
         tolerances = state.benchmark.tolerances
-        accepted = {key: size for one in state.acceptances for key, size in one.covers(tolerances).items()}
-        state.changes = changes_in(state.rounds, tolerances, alpha, accepted)
+        accepted = {
+            key: size
+            for one in state.acceptances
+            for key, size in one.covers(tolerances, state.benchmark.declared).items()
+        }
+        state.changes = changes_in(state.rounds, tolerances, alpha, accepted, state.benchmark.declared)
         if not state.rounds:
             state.outcome = Outcome("invalid", OUT_OF_TIME)
 
@@ -152,5 +159,7 @@ class GateRunner:
 def _outcome_of(benchmark: Benchmark, failure: SideFailed | CannotMeasure) -> Outcome:
     side, error = (failure.side, failure.error) if isinstance(failure, SideFailed) else ("harness", failure)
     print(f"{benchmark.name}: {side}: {error}", file=sys.stderr)
+    if isinstance(error, BrokenInvariant):
+        return Outcome("refuted" if benchmark.alone_because else "regression", f"{side}: {error.reason}")
     worse_than_base = side == "head" and isinstance(error, WrongReply) and not benchmark.alone_because
     return Outcome("regression" if worse_than_base else "invalid", f"{side}: {error.reason}")

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from scalelab.definition.experiment import Arm
 from scalelab.errors import CannotMeasure
-from scalelab.gate.revisions import Revision
+from scalelab.gate.revisions import ScratchCopy
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Side:
     arm: Arm
-    revision: Revision
+    copy: ScratchCopy
     # The experiment file's folder, from the repository's root.
     folder: Path
 
@@ -27,6 +27,10 @@ class BaseBroken(Exception):
 
     def __init__(self, error: CannotMeasure) -> None:
         self.error = error
+
+
+class BrokenInvariant(CannotMeasure):
+    """Whatever its figures are, the change is wrong."""
 
 
 class SideFailed(Exception):

@@ -4,17 +4,17 @@ import errno
 import marshal
 import os
 import select
-import signal
+import signal as signals
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
+from scalelab.definition.faults import Role
 from scalelab.errors import CannotMeasure, HarnessFailed
 from scalelab.hosts import linux, reaper
 from scalelab.hosts.usage import Usage
@@ -23,8 +23,6 @@ MAX_LOG_BYTES = 200_000_000
 KEPT_LOG_BYTES = 1_000_000
 TAIL_LINES = 15
 SUPERVISOR = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
-# The system under test is its replicas and stores. An external service stands for somebody else's.
-Role = Literal["replica", "store", "external", "balancer", "proxy", "tool"]
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,13 @@ class Launch:
     ready_timeout_s: float = 30
     port: int | None = None
     cores: linux.Cores = frozenset()
+    # It is pinned to its cores only once it is ready.
+    starts_unpinned: bool = False
     account: tuple[int, int] | None = None
     # To shut it down in order, to crash it, and to be rid of it when the run is over.
-    stop_signal: int = signal.SIGTERM
-    kill_signal: int = signal.SIGKILL
-    end_signal: int = signal.SIGKILL
+    stop_signal: int = signals.SIGTERM
+    kill_signal: int = signals.SIGKILL
+    end_signal: int = signals.SIGKILL
 
 
 class Process:
@@ -58,7 +58,7 @@ class Process:
         env = {**os.environ, **launch.env, reaper.OWNER_VARIABLE: str(workspace)}
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
-            with log.open("ab") as output, linux.on_cores(launch.cores):
+            with log.open("ab") as output, linux.on_cores(frozenset() if launch.starts_unpinned else launch.cores):
                 pipe = subprocess.PIPE
                 self._supervisor = subprocess.Popen(
                     SUPERVISOR, bufsize=0, stdin=pipe, stdout=pipe, stderr=output, start_new_session=True
@@ -85,7 +85,7 @@ class Process:
             waiting.register(self._reports, select.POLLIN)
             if waiting.poll(0):
                 # No report means that the supervisor itself was killed.
-                self._exit_code = int(self._reports.readline() or -signal.SIGKILL)
+                self._exit_code = int(self._reports.readline() or -signals.SIGKILL)
         return self._exit_code
 
     @property
@@ -95,10 +95,23 @@ class Process:
     def tree(self, signal_number: int) -> reaper.Tree:
         return reaper.Tree(self._supervisor.pid, self.pid, signal_number)
 
+    def signal(self, number: int) -> None:
+        """To its process group."""
+        reaper.signal_group(self.pid, number)
+
+    def stop(self, timeout_s: float, number: int | None = None) -> None:
+        """Ask it to shut down, and wait until it has."""
+        self.stopped, give_up_at = True, time.monotonic() + timeout_s
+        self.signal(number or self.launch.stop_signal)
+        while self.exit_code is None:
+            if time.monotonic() > give_up_at:
+                raise self.failure(f"did not stop in {timeout_s:g} s")
+            time.sleep(0.01)
+
     def release(self) -> None:
         """Once its processes have been ended."""
         if self.exit_code is None:
-            self._exit_code = -signal.SIGKILL
+            self._exit_code = -signals.SIGKILL
         self.usage.close()
         self._supervisor.kill()
         self._supervisor.wait()
@@ -136,15 +149,19 @@ class Process:
         if not owned:
             raise self.failure(f"does not itself listen on port {self.launch.port}. It must stay in the foreground")
 
-    def wait_for_success(self, timeout_s: float, poll_s: float = 0.01) -> None:
-        give_up_at = time.monotonic() + timeout_s
-        while self.exit_code is None:
-            self._check_log()
-            if time.monotonic() > give_up_at:
-                raise self.failure(f"did not finish in {timeout_s:g} s")
-            time.sleep(poll_s)
+    def has_succeeded(self) -> bool:
+        """For a command that must finish. Raise if it has failed, or has run for too long."""
+        self._check_log()
+        timeout_s = self.launch.ready_timeout_s
+        if self.exit_code is None and time.monotonic() - self._started_at > timeout_s:
+            raise self.failure(f"did not finish in {timeout_s:g} s")
         if self.exit_code:
             self.check()
+        return self.exit_code is not None
+
+    def wait_for_success(self, poll_s: float = 0.01) -> None:
+        while not self.has_succeeded():
+            time.sleep(poll_s)
 
     def failure(self, what: str, detail: str = "", error: type[CannotMeasure] | None = None) -> CannotMeasure:
         lines = self._end_of_log(4000).decode(errors="replace").splitlines()[-TAIL_LINES:]

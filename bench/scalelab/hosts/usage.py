@@ -16,19 +16,29 @@ class Usage:
         self._clock = linux.TaskClock.open(supervisor)
         self._cpu_s: float | None = 0.0
         self._closed = False
+        # Those of its processes that work for the harness, with the CPU time that each was last seen to have used.
+        self._excluded_s: dict[psutil.Process, float] = {}
+
+    def exclude(self, pid: int) -> None:
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            self._excluded_s[process] = linux.cpu_s(process)
 
     def cpu_s(self) -> float | None:
         """Of ended processes too. None where some of it cannot be known."""
         if self._closed or self._cpu_s is None:
             return self._cpu_s
         found_s = self._clock.read_s() if self._clock else self._sum_of_processes_s()
-        self._cpu_s = None if found_s is None else max(found_s, self._cpu_s)
+        for process in self._excluded_s:
+            with suppress(psutil.Error, OSError):
+                self._excluded_s[process] = linux.cpu_s(process)
+        self._cpu_s = None if found_s is None else max(found_s - sum(self._excluded_s.values()), self._cpu_s)
         return self._cpu_s
 
     def memory_bytes(self) -> int | None:
         """Each page is divided among the processes that share it. None if a process may not be read."""
         total = 0
-        for process in [] if self._closed else reaper.descendants([self._supervisor]):
+        for process in () if self._closed else set(reaper.descendants([self._supervisor])) - self._excluded_s.keys():
             try:
                 total += linux.proportional_bytes(process)
             except (psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError):

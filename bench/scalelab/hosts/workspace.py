@@ -94,7 +94,7 @@ class Workspace:
         """Run a command that must succeed."""
         process = self.start(launch, logs)
         try:
-            process.wait_for_success(launch.ready_timeout_s)
+            process.wait_for_success()
         finally:
             self.end([process])
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from scalelab import lines
 from scalelab.definition.faults import Fault
+from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure
 
 # A link to the lab's private socket, under the folder where it was started.
@@ -15,7 +16,7 @@ POINTER = Path("results/.runs/lab.sock")
 ANSWER_WAIT_S = 180
 
 
-class Order(Struct, frozen=True):
+class Command(Struct, frozen=True):
     """An empty one only asks for the status."""
 
     fault: Fault | None = None
@@ -32,6 +33,10 @@ class Status(Struct, frozen=True):
     database_url: str
     redis_urls: list[str]
     next_number: int
+    # Every setting, named or not.
+    settings: dict[str, Any]
+    # Around a user's own service: its experiment's load.
+    load: Load | None
 
 
 class Answer(Struct, frozen=True):
@@ -44,11 +49,11 @@ class NoLab(CannotMeasure):
     pass
 
 
-def send(order: Order, folders: list[Path] | None = None) -> Status:
+def send(command: Command, folders: list[Path] | None = None) -> Status:
     """To the lab that was started in this folder or, failing that, in the nearest one above it."""
     for folder in folders or [Path.cwd(), *Path.cwd().parents]:
         try:
-            line = lines.exchange((folder / POINTER).readlink(), msgspec.json.encode(order), ANSWER_WAIT_S)
+            line = lines.exchange((folder / POINTER).readlink(), msgspec.json.encode(command), ANSWER_WAIT_S)
         except TimeoutError:
             raise CannotMeasure("The lab does not answer. Look at the terminal where it runs.") from None
         except OSError:

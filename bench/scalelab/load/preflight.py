@@ -1,9 +1,7 @@
 """Before the load: open the sessions, and check that each kind of request gets the reply that it should."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-
-import msgspec
+from collections.abc import Callable, Iterator, Sequence
 
 from scalelab import loopback
 from scalelab.definition.workload import Call, Load, Request
@@ -12,19 +10,14 @@ from scalelab.load.content import decoded
 from scalelab.load.cookies import Jar, header_for, jar_of
 from scalelab.load.template import Template
 
-CATALOG = [
-    {"id": i, "name": f"Product {i}", "description": f"Description for product {i}", "price": round(9.99 + i, 2)}
-    for i in range(1, 51)
-]
-
 
 class Preflight:
     """`ports` is HAProxy's port, and then a replica's own. A cold service has `patience_s` for each reply."""
 
-    def __init__(self, ports: Sequence[int], load: Load, patience_s: float, first_number: int = 1) -> None:
+    def __init__(self, ports: Sequence[int], load: Load, patience_s: float) -> None:
         self._ports, self._load, self._patience_s = ports, load, patience_s
         # The first value of `{n}` that is still unused.
-        self.next_number = first_number
+        self.next_number = 1
         self.jars: list[Jar] = []
         self.saw_interim_reply = False
 
@@ -37,14 +30,13 @@ class Preflight:
             if not self.jars[-1]:
                 raise WrongReply("the request that opens a session set no cookie", sessions.line)
 
-    def check_replies(self, replicas: int, *, shop: bool) -> None:
+    def check_replies(self, replicas: int, check: Callable[[Request, loopback.Reply], None]) -> None:
         # The first takes 0, so that a load of one kind of request counts from 1.
         zero = iter([0])
         for request, name in zip(self._load.mix, self._load.names, strict=True):
             numbers = itertools.chain(zero, self._numbers(request)) if request.uses("{n}") else itertools.repeat(0)
             reply = self._check(request, name, numbers, tries=8 * replicas if request.session else 1)
-            if shop and request.line == "GET /api/products" and reply.status == 200:
-                _check_catalog(reply.body)
+            check(request, reply)
 
     def _check(self, request: Request, name: str, numbers: Iterator[int], tries: int) -> loopback.Reply:
         """A session may be known to one replica alone, so its request gets several tries."""
@@ -84,12 +76,3 @@ class Preflight:
                 detail = f"{call.line} gave a reply without {call.expect_text!r}: {body[:200]!r}"
                 raise WrongReply(f"{what} got a reply without its expect_text", detail)
         return reply
-
-
-def _check_catalog(body: bytes) -> None:
-    try:
-        right = msgspec.json.decode(body) == CATALOG
-    except msgspec.DecodeError:
-        right = False
-    if not right:
-        raise WrongReply("GET /api/products does not give the 50 products", repr(body[:200]))

@@ -71,6 +71,7 @@ function init(args)
   plan = { clock = number(), lead_s = number(), think_s = number(), end_s = number(), keep = number() == 1 }
   plan.start = tonumber(args[2])
   idle_request = text()
+  for index = 1, number() do replicas[text()] = index end
   for index = 0, number() - 1 do
     local kind = { expected = text(), body_bytes = number(), body_keys = number(), body_numbers = number() }
     kind.pieces, kind.fields, kind.places, kind.cookies = {}, {}, {}, {}
@@ -165,13 +166,12 @@ function response(status, headers, body)
   if status < 200 then return log(INTERIM, 0, 0, status, 0) end
   local number = tonumber(headers["x-slot"])
   if not number then return end
-  local at, name = now() - start, headers["x-replica"] or ""
-  replicas[name] = replicas[name] or tonumber(name:match("^api%-(%d+)$")) or 0
+  local at = now() - start
   local expected, encoding = kinds[slots[number % slot_count].kind].expected, headers["content-encoding"]
   local kind = headers["x-degraded"] and DEGRADED or REPLY
   -- Python looks for the text in a compressed body.
   if not encoding and not body:find(expected, 1, true) then kind = WRONG end
-  log(kind, at, number, status, replicas[name])
+  log(kind, at, number, status, replicas[headers["x-replica"]] or 0)
   if plan.keep or (encoding and expected ~= "") then log_body(number, encoding or "", body) end
   if #body > LARGE_BYTES then log(LARGE, #body, number, 0, 0) end
   finish_one()

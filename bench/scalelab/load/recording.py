@@ -14,7 +14,7 @@ import numpy as np
 from scalelab.analysis.history import History
 from scalelab.definition.workload import MAX_CONNECTIONS, MAX_REQUESTS
 from scalelab.errors import CannotMeasure, HarnessFailed
-from scalelab.hosts import linux, reaper
+from scalelab.hosts import linux
 from scalelab.hosts.ports import Ports
 from scalelab.hosts.process import Launch, Process, wait_ready
 from scalelab.hosts.workspace import Workspace
@@ -22,7 +22,7 @@ from scalelab.load import limits, log
 from scalelab.load.limits import Limit
 from scalelab.load.plan import DEFAULT_MAX_CONNECTIONS, Plan
 from scalelab.load.wrk import launch_wrk, lead_s
-from scalelab.stack.code import Code
+from scalelab.stack.revision import Revision
 
 DRAIN_MARGIN_S = 0.3
 WRK_START_S, LOADING_A_SLOT_S = 0.08, 1e-7
@@ -110,7 +110,7 @@ class Recording:
         def ready() -> None:
             socket.create_connection(("127.0.0.1", port), 1).close()
 
-        command = Code().module("scalelab.load.relay", str(port), str(self._port))
+        command = Revision().module("scalelab.load.relay", str(port), str(self._port))
         self.processes.append(
             self._workspace.start(Launch("relay", command, ready=ready, cores=self._cores), self._logs)
         )
@@ -157,8 +157,9 @@ class Recording:
     def finish(self) -> Recorded:
         if self._wrk.exit_code is None:
             # wrk flushes the log as it exits.
-            reaper.signal_group(self._wrk.pid, self._wrk.launch.stop_signal)
-            self._wrk.wait_for_success(timeout_s=15)
+            self._wrk.stop(timeout_s=15)
+            if self._wrk.exit_code:
+                raise self._wrk.failure("did not end its log", error=HarnessFailed)
             time.sleep(LOGGING_S)
         self._check_written()
         plan, events = self._plan, np.fromfile(self._folder / "events", log.EVENT)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from scalelab.definition.faults import replica
+from scalelab.definition.settings import MAX_REPLICAS
 from scalelab.hosts import linux
 from scalelab.hosts.process import Launch
 from scalelab.load.cookies import header_for
@@ -51,6 +53,8 @@ def _request_file(plan: Plan, port: int, keep_bodies: bool) -> Iterator[float | 
     yield int(keep_bodies)
     # wrk mixes the headers of a reply that was cut off into the next one's, so this must overwrite the slot.
     yield f"GET {IDLE_PATH} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nX-Slot: none\r\n\r\n".encode()
+    yield MAX_REPLICAS
+    yield from (replica(number).name.encode() for number in range(1, MAX_REPLICAS + 1))
     yield len(load.mix)
     for kind, request in enumerate(load.mix):
         template = Template(request, port, session=request.session)

@@ -4,16 +4,18 @@ import json
 import math
 import time
 from functools import partial
-from importlib import resources
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlencode
 
 from scalelab import loopback
+from scalelab.definition.faults import replica
 from scalelab.hosts.ports import Ports
 from scalelab.hosts.process import Launch, Process, wait_ready
 from scalelab.hosts.workspace import Workspace
+from scalelab.monitoring.dashboard import dashboard
 from scalelab.monitoring.grafana import launch_grafana
+from scalelab.plugin import Monitoring
 from scalelab.results.files import write_atomically
 from scalelab.stack import tools
 
@@ -25,6 +27,10 @@ def query(port: int, expression: str) -> list[tuple[dict[str, str], float]]:
         raise ConnectionError(f"Prometheus answered {reply.status}: {reply.body[:200]!r}")
     series = [(one["metric"], float(one["value"][1])) for one in json.loads(reply.body)["data"]["result"]]
     return [(labels, value) for labels, value in series if math.isfinite(value)]
+
+
+def by_label(port: int, label: str, expression: str) -> dict[str, float]:
+    return {labels.get(label, ""): value for labels, value in query(port, expression)}
 
 
 class Monitor:
@@ -39,25 +45,28 @@ class Monitor:
     def __enter__(self) -> Self:
         # HAProxy serves its own metrics on this port, and passes on each replica's.
         self.metrics_port, self.port = self._ports.reserve(), self._ports.reserve()
+        self.exporter_port = self._ports.reserve()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._workspace.end(self.processes)
         self._ports.close()
 
-    def start(self, replicas: int) -> None:
+    def start(self, own: Monitoring | None, replicas: int) -> None:
+        """`own` is what the lab's system adds. Only its replicas are asked for metrics."""
+        self._own = own
         self.set_replicas(replicas)
         url, grafana_port = f"http://127.0.0.1:{self.port}", self._ports.reserve()
         self.processes.append(self._workspace.start(self._launch_prometheus(), self._logs))
         self.addresses["Prometheus"] = url
-        if grafana := launch_grafana(self._folder / "grafana", grafana_port, url):
+        if grafana := launch_grafana(self._folder / "grafana", grafana_port, url, dashboard(own.ROWS if own else {})):
             self.processes.append(self._workspace.start(grafana, self._logs))
             self.addresses["Grafana"] = f"http://127.0.0.1:{grafana_port}"
 
     def set_replicas(self, count: int) -> None:
         if count != self._replicas:
             self._replicas = count
-            names = [f"api-{number}" for number in range(1, count + 1)]
+            names = [replica(number).name for number in range(1, count + 1) if self._own]
             targets = [
                 {"targets": [self._scraped], "labels": {"replica": name, "instance": name, "__param_replica": name}}
                 for name in names
@@ -77,13 +86,14 @@ class Monitor:
 
     def _launch_prometheus(self) -> Launch:
         tool, folder = tools.require("prometheus"), self._folder
-        (folder / "rules.yml").write_text((resources.files("scalelab.monitoring") / "rules.yml").read_text())
+        (folder / "rules.yml").write_text(self._own.RULES.read_text() if self._own else "groups: []")
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yml"],
             "scrape_configs": [
                 {"job_name": "replicas", "file_sd_configs": [{"files": ["replicas.json"], "refresh_interval": "5s"}]},
                 {"job_name": "haproxy", "params": {"no-maint": [""]}, "static_configs": [{"targets": [self._scraped]}]},
+                {"job_name": "processes", "static_configs": [{"targets": [f"127.0.0.1:{self.exporter_port}"]}]},
             ],
         }
         # JSON is YAML too.

@@ -1,4 +1,4 @@
-"""The PromQL that the dashboard and the terminal view share."""
+"""PromQL that suits any service, from what HAProxy and the harness count."""
 
 WINDOW = "5s"
 
@@ -7,28 +7,16 @@ def rate(series: str, by: str = "") -> str:
     return f"sum{f' by ({by})' if by else ''} (rate({series}[{WINDOW}]))"
 
 
-def latency(quantile: float, only: str = "", by: str = "") -> str:
-    buckets = f'scalelab_request_seconds_bucket{{outcome=~"ok|degraded"{f",{only}" if only else ""}}}'
-    return f"histogram_quantile({quantile}, {rate(buckets, f'le, {by}' if by else 'le')})"
-
-
 def share(part: str, whole: str) -> str:
     return f"{part} / scalar({whole})"
 
 
-REQUESTS = "scalelab_request_seconds_count"
-BY_OUTCOME = rate(REQUESTS, "outcome")
-# Errors that HAProxy made itself, which no replica has counted.
-UNREACHED = (
-    "clamp_min("
-    + rate('haproxy_frontend_http_responses_total{proxy="public",code="5xx"}')
-    + " - "
-    + rate('haproxy_server_http_responses_total{proxy="replicas",code="5xx"}')
-    + ", 0)"
-)
-P95 = latency(0.95)
-IN_FLIGHT = "sum(scalelab_requests_in_flight)"
-CACHE_HITS = " / ".join(rate(f"scalelab_cache_reads_total{only}", "tier") for only in ('{result="hit"}', ""))
-BREAKERS = "max by (dependency) (scalelab_breaker_state)"
-REPLICA_SHARES = share(rate(REQUESTS, "replica"), rate(REQUESTS))
-REPLICAS_UP = 'up{job="replicas"}'
+_REPLICA_REPLIES = 'haproxy_server_http_responses_total{proxy="replicas"}'
+BY_STATUS = rate('haproxy_backend_http_responses_total{proxy="replicas"}', "code")
+# Of the last 1,024 requests. HAProxy keeps no percentiles.
+MEAN_LATENCY = 'haproxy_backend_response_time_average_seconds{proxy="replicas"}'
+IN_FLIGHT = 'haproxy_backend_current_sessions{proxy="replicas"}'
+REPLICA_SHARES = share(rate(_REPLICA_REPLIES, "server"), rate(_REPLICA_REPLIES))
+CPU = rate("scalelab_process_cpu_seconds_total", "process")
+MEMORY = "scalelab_process_memory_bytes"
+CALLS = rate("scalelab_process_calls_total", "process")

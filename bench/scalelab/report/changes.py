@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from scalelab.analysis.comparison import Comparison
 from scalelab.analysis.rule import Change
 from scalelab.analysis.statistics import digits_for, significant
-from scalelab.definition.metrics import metric_of
 from scalelab.report.findings import Finding, Findings
 from scalelab.report.wording import amount
 
@@ -29,9 +28,10 @@ def findings_of(comparisons: Sequence[Comparison], base: str = "HEAD") -> Findin
 
 
 def finding_of(benchmark: str, change: Change, note: str = "") -> Finding:
-    unit = metric_of(change.figure).unit
+    unit = change.metric.unit
     percent, low, high = (
-        significant(100 * end / change.old) if change.old and math.isfinite(end) else None for end in change.interval
+        significant(100 * end / abs(change.old)) if change.old and math.isfinite(end) else None
+        for end in change.interval
     )
     old, new = (significant(one, digits_for(one, 1) if unit == "share" else 3) for one in (change.old, change.new))
     return Finding(

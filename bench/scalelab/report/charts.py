@@ -45,7 +45,7 @@ def _path(x: Axis, y: Axis, points: Points) -> str:
 
 def timelines(trials: Trials) -> tuple[dict[str, tuple[Chart, Chart]], list[str]]:
     """Each arm's outcomes and latency, over all rounds and on shared axes; and the faults that the marks stand for."""
-    found = {arm: [trial for trial in trials.valid(arm) if trial.timeline] for arm in trials.outline.arms}
+    found = {arm: [trial for trial in trials.valid(arm) if trial.timeline] for arm in trials.metadata.arms}
     merged = {arm: _merge([t.timeline for t in own if t.timeline]) for arm, own in found.items() if own}
     if not merged:
         return {}, []
@@ -103,7 +103,7 @@ def _stacked(x: Axis, y: Axis, step_s: float, rates: Mapping[str, list[float]]) 
 
 
 def percentiles(trials: Trials) -> Chart | None:
-    series = {arm: _by_percentile(trials.valid(arm)) for arm in trials.outline.arms}
+    series = {arm: _by_percentile(trials.valid(arm)) for arm in trials.metadata.arms}
     latencies_ms = [latency_ms for points in series.values() for _, latency_ms in points]
     title = "Latency of answers, by percentile"
     return line_chart(title, axes.PERCENTILES, axes.log_ms(latencies_ms), series) if latencies_ms else None
@@ -128,7 +128,7 @@ def shares(trials: Trials) -> dict[str, dict[str, dict[str, float]]]:
     """By kind of server, then by arm: each server's share. Only where there is more than one to share among."""
     found: dict[str, dict[str, dict[str, float]]] = {}
     for title, prefix in (("Replies by replica", "api-"), ("Reads by Redis shard", "redis-")):
-        totals: dict[str, Counter[str]] = {arm: Counter() for arm in trials.outline.arms}
+        totals: dict[str, Counter[str]] = {arm: Counter() for arm in trials.metadata.arms}
         for arm, total in totals.items():
             for trial in trials.valid(arm):
                 total.update({name: count for name, count in trial.spread.items() if name.startswith(prefix)})

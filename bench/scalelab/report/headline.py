@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from scalelab.analysis.verdicts import verdict_of
-from scalelab.definition.metrics import metric_of
 from scalelab.report.wording import amount
 from scalelab.results.format import Summary, Trials
 
@@ -30,13 +29,15 @@ class Headline:
 
 
 def headline_of(trials: Trials, summary: Summary) -> Headline:
-    arms, claims = list(summary.arms), trials.outline.claims
+    arms, claims = list(summary.arms), trials.metadata.claims
     keys = list(summary.arms[arms[-1]]) or ["ok_share"]
     figure = claims[0].subject.figure if claims else "ok_p95_ms" if "ok_p95_ms" in keys else keys[-1]
     named = [operand.arm for operand in (claims[0].subject, claims[0].over) if operand] if claims else []
     after_arm = next((arm for arm in named if arm != arms[0]), arms[-1])
     before, after = (
-        amount(summary.arms[arm][figure].value, metric_of(figure).unit) if figure in summary.arms[arm] else "-"
+        amount(summary.arms[arm][figure].value, trials.metadata.metric(figure).unit)
+        if figure in summary.arms[arm]
+        else "-"
         for arm in (arms[0], after_arm)
     )
     verdict = verdict_of(trials, summary)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalelab.analysis.sequential import Round
-from scalelab.definition.metrics import metric_of
 from scalelab.errors import printable
 from scalelab.report import charts, wording
 from scalelab.report.findings import Findings
@@ -34,15 +33,15 @@ class Section:
     @property
     def differences(self) -> tuple[dict[str, list[str]], dict[str, str]]:
         """Each arm's own settings, and those that all share."""
-        arms = self.trials.outline.arms
+        arms = self.trials.metadata.arms
         common = {k: v for k, v in next(iter(arms.values())).items() if all(one.get(k) == v for one in arms.values())}
         own = {arm: [f"{k} = {v}" for k, v in one.items() if k not in common] for arm, one in arms.items()}
         return own, {key: value for key, value in common.items() if key != "faults"}
 
     @property
     def claims(self) -> list[tuple[list[str], str]]:
-        pairs = zip(self.trials.outline.claims, self.summary.claims, strict=True)
-        return [(wording.claim_cells(claim, judged), judged.verdict) for claim, judged in pairs]
+        pairs = zip(self.trials.metadata.claims, self.summary.claims, strict=True)
+        return [(wording.claim_cells(claim, judged, self.trials.metadata), judged.verdict) for claim, judged in pairs]
 
     @property
     def figures(self) -> dict[str, list[tuple[str, str]]]:
@@ -53,7 +52,7 @@ class Section:
                 for own in arms
             ]
             for key in dict.fromkeys(key for own in arms for key in own)
-            for unit in [metric_of(key).unit]
+            for unit in [self.trials.metadata.metric(key).unit]
         }
 
     @property
@@ -63,8 +62,8 @@ class Section:
     @property
     def history(self) -> tuple[list[tuple[Version, str]], charts.Chart | None]:
         headline = self.headline
-        unit = metric_of(headline.figure).unit
-        since = min(metric_of(headline.figure).redefined_in, self.summary.schema_version)
+        unit = self.trials.metadata.metric(headline.figure).unit
+        since = min(self.trials.metadata.metric(headline.figure).redefined_in, self.summary.schema_version)
         alike = (one for one in self.past if one.summary.schema_version >= since)
         found = [(one, one.summary.arms.get(headline.after_arm, {}).get(headline.figure)) for one in alike]
         values = [(version, estimate.value) for version, estimate in found if estimate]

@@ -45,7 +45,8 @@ class Progress:
         finally:
             self._live = None
             self._done_s += expected_s
-            self._took_s += time.monotonic() - self._began_at
+            # A step of unknown length, such as a build, says nothing about the others.
+            self._took_s += time.monotonic() - self._began_at if expected_s else 0
 
     def tick(self) -> None:
         if self._live and time.monotonic() - self._drawn_at >= 1:

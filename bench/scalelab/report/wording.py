@@ -3,9 +3,8 @@
 from collections import Counter
 
 from scalelab.analysis.statistics import digits_for
-from scalelab.definition.metrics import metric_of
 from scalelab.errors import printable
-from scalelab.results.format import Claim, Estimate, Judged, Trials
+from scalelab.results.format import Claim, Estimate, Judged, Metadata, Trials
 
 SUFFIXES = {"ms": " ms", "us": " us", "s": " s", "/s": "/s", "MB": " MB", "ratio": "x", "share": "%"}
 
@@ -27,13 +26,9 @@ def interval(estimate: Estimate | Judged, unit: str, *bounds: float) -> str:
     return " to ".join(amount(end, unit, *bounds, suffix=False) for end in (estimate.low, estimate.high))
 
 
-def unit_of(claim: Claim) -> str:
-    return "ratio" if claim.over else metric_of(claim.subject.figure).unit
-
-
-def claim_cells(claim: Claim, judged: Judged) -> list[str]:
+def claim_cells(claim: Claim, judged: Judged, metadata: Metadata) -> list[str]:
     """The claim, what was measured, its interval, and what theory says."""
-    unit = unit_of(claim)
+    unit = "ratio" if claim.over else metadata.metric(claim.subject.figure).unit
     bounds = [bound for bound in (claim.at_least, claim.at_most) if bound is not None]
     value = "no samples" if judged.value is None else amount(judged.value, unit, *bounds)
     spread = "every trial" if claim.every_trial else interval(judged, unit, *bounds)
@@ -49,7 +44,7 @@ def failure_in_words(request: str, outcome: str, status: int | None, count: int)
 def failure_rows(trials: Trials) -> list[list[str]]:
     """Arm, request, outcome, status, count and share of the arm's requests, over all valid trials."""
     rows = []
-    for arm in trials.outline.arms:
+    for arm in trials.metadata.arms:
         counts: Counter[tuple[str, str, int | None]] = Counter()
         for trial in trials.valid(arm):
             counts.update({(one.request, one.outcome, one.status): one.count for one in trial.failures})

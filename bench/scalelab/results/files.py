@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from scalelab.definition.metrics import metric_of
 from scalelab.errors import BadInput
 from scalelab.results.format import READABLE_VERSIONS, SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
 
@@ -53,19 +52,14 @@ def check_version(raw: bytes, where: object) -> None:
 def decode(raw: bytes, shape: type[T], where: object) -> T:
     check_version(raw, where)
     result = _parse(raw, shape, where)
-    for key in _figure_keys(result):
-        try:
-            metric_of(key)
-        except KeyError:
-            raise BadInput(f"{where}: this scalelab does not know the figure `{key}`. Upgrade it.") from None
-    return result
-
-
-def _figure_keys(result: object) -> set[str]:
     if isinstance(result, Trials):
-        claimed = {claim.subject.figure for claim in result.outline.claims}
-        return claimed | {key for trial in result.trials for key in trial.figures}
-    return {key for figures in result.arms.values() for key in figures} if isinstance(result, Summary) else set()
+        claimed = {claim.subject.figure for claim in result.metadata.claims}
+        for key in claimed | {key for trial in result.trials for key in trial.figures}:
+            try:
+                result.metadata.metric(key)
+            except KeyError:
+                raise BadInput(f"{where}: this scalelab does not know the figure `{key}`. Upgrade it.") from None
+    return result
 
 
 def _parse(raw: bytes, shape: type[T], where: object) -> T:

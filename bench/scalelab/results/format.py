@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from scalelab.definition.metrics import Metric, metric_of
 
 SCHEMA_VERSION = 2
 READABLE_VERSIONS = (1, 2)
@@ -35,7 +37,7 @@ class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     descriptive: bool = False
 
 
-class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Metadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """As much of an experiment's definition as it takes to judge and explain its trials."""
 
     title: str
@@ -46,6 +48,11 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     claims: list[Claim]
     # By arm, a hash of what it asks of the service.
     workloads: dict[str, str] = {}
+    # The experiment file's own.
+    metrics: dict[str, Metric] = {}
+
+    def metric(self, key: str) -> Metric:
+        return metric_of(key, self.metrics)
 
 
 class Timeline(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -103,7 +110,7 @@ class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tools: dict[str, str]
     commit: str | None
     date: str
-    outline: Outline
+    metadata: Metadata = field(name="outline")
     quick: bool = False
     trials: list[Trial]
 

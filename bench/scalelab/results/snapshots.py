@@ -66,7 +66,7 @@ class Snapshots:
 
 
 def _change(old: Result, new: Result, comparison: Comparison) -> str | None:
-    if (old.trials.definition, old.trials.outline) != (new.trials.definition, new.trials.outline):
+    if (old.trials.definition, old.trials.metadata) != (new.trials.definition, new.trials.metadata):
         return "the definition changed"
     if [claim.verdict for claim in old.summary.claims] != [claim.verdict for claim in new.summary.claims]:
         return "a verdict changed"

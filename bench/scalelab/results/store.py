@@ -20,14 +20,16 @@ class Result:
 def _check_pair(result: Result, where: object) -> None:
     summary, trials = result.summary, result.trials
     stated = (summary.definition, list(summary.arms), [claim.claim for claim in summary.claims])
-    expected = (trials.definition, list(trials.outline.arms), [claim.text for claim in trials.outline.claims])
+    expected = (trials.definition, list(trials.metadata.arms), [claim.text for claim in trials.metadata.claims])
     values = [
         (estimate.value, list(trials.samples(Operand(arm, key)).values()))
         for arm, figures in summary.arms.items()
         for key, estimate in figures.items()
     ]
     # A summary's values are means of the trials', to three digits.
-    if stated != expected or not all(own and 0.99 * min(own) <= value <= 1.01 * max(own) for value, own in values):
+    if stated != expected or not all(
+        own and min(own) <= value + abs(value) / 100 and value - abs(value) / 100 <= max(own) for value, own in values
+    ):
         raise BadInput(
             f"{where}.json and its {TRIALS_SUFFIX} file are from different runs. "
             "Restore both from one commit, or delete both and run the experiment again."

@@ -6,20 +6,21 @@ from pathlib import Path
 
 from scalelab.definition.experiment import Arm
 from scalelab.hosts.workspace import Workspace
-from scalelab.stack.code import Code
-from scalelab.stack.replicas import Addresses, OwnService
+from scalelab.stack.own_service import launch_of
+from scalelab.stack.revision import Revision
 
 
 def build_key(arm: Arm, folder: Path) -> str | None:
     """Equal for arms that can share a build. `folder` is the experiment file's."""
-    service = arm.service
+    service = arm.own.service if arm.own else None
     if service is None or service.build is None:
         return None
     return repr([os.path.normpath(folder / service.folder), service.build, sorted(service.env.items())])
 
 
-def build(workspace: Workspace, arm: Arm, code: Code, logs: Path, *, after_another: bool = False) -> None:
-    if arm.service and (step := OwnService(arm.service, code, Addresses("", [], {})).build()):
+def build(workspace: Workspace, arm: Arm, revision: Revision, logs: Path, *, after_another: bool = False) -> None:
+    if arm.own and arm.own.service.build:
+        step = launch_of("build", arm.own.service.build, arm.own, revision, {}, {})
         if after_another:
             # make does not notice a changed environment, and would keep what it made for the other arm.
             flags = f"{step.env.get('MAKEFLAGS', os.environ.get('MAKEFLAGS', ''))} --always-make"

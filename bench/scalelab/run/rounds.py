@@ -9,7 +9,6 @@ from random import Random
 import msgspec
 
 from scalelab import git
-from scalelab.analysis.digest import digest
 from scalelab.analysis.verdicts import summarise, unanswered_arms
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.errors import CannotMeasure
@@ -17,11 +16,13 @@ from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
 from scalelab.load.recording import Needs
 from scalelab.report.progress import Progress
-from scalelab.results.format import SCHEMA_VERSION, Outline, Trial, Trials
+from scalelab.results import histories
+from scalelab.results.format import SCHEMA_VERSION, Metadata, Trial, Trials
+from scalelab.run.analysing import trial_from
 from scalelab.run.building import build, build_key
 from scalelab.run.trial import Driver, Observation, with_retries
-from scalelab.stack import testbed
-from scalelab.stack.code import Code
+from scalelab.stack import seeding, testbed
+from scalelab.stack.revision import Revision
 from scalelab.stack.stack import Stack, StackOptions
 
 START_UP_S = 1.5
@@ -31,16 +32,18 @@ def expected_s(arm: Arm) -> float:
     return START_UP_S + arm.load.warmup_s + arm.load.measured_s
 
 
-def with_metadata(name: str, definition: str, outline: Outline, testbed_name: str, trials: list[Trial]) -> Trials:
+def with_metadata(
+    name: str, definition: str, metadata: Metadata, testbed_name: str, trials: list[Trial], *, of_lab: bool = True
+) -> Trials:
     return Trials(
         schema_version=SCHEMA_VERSION,
         experiment=name,
         definition=definition,
         testbed=testbed_name,
-        tools=testbed.versions(),
+        tools=testbed.versions(of_lab=of_lab),
         commit=git.head(),
         date=f"{datetime.now(UTC):%Y-%m-%d}",
-        outline=outline,
+        metadata=metadata,
         trials=trials,
     )
 
@@ -60,17 +63,26 @@ class Runner:
         progress: Progress,
         metrics_port: int | None = None,
     ) -> None:
-        self._experiment, self._workspace, self._logs = experiment, workspace, logs / experiment.name
+        self.experiment, self._workspace, self._logs = experiment, workspace, logs / experiment.name
         self._progress, self._metrics_port = progress, metrics_port
-        self._code, self._needs = Code(folder=experiment.folder), Needs()
+        self._revision, self._needs = Revision(folder=experiment.folder), Needs()
         self._built: str | None = None
         # What ended the run early. Its detail is for the terminal alone.
         self.error: CannotMeasure | None = None
+        # Each try, with its history.
+        self.saved: list[tuple[Trial, Path]] = []
 
     def run(self, testbed_name: str, is_doubtful: Callable[[Trials], bool], *, quick: bool = False) -> Trials:
         """`is_doubtful` says whether a comparison with an earlier run needs more rounds."""
-        experiment, trials = self._experiment, list[Trial]()
-        result = with_metadata(experiment.name, experiment.definition, experiment.outline, testbed_name, trials)
+        experiment, trials = self.experiment, list[Trial]()
+        result = with_metadata(
+            experiment.name,
+            experiment.definition,
+            experiment.metadata,
+            testbed_name,
+            trials,
+            of_lab=not experiment.arms[0].own,
+        )
         result = msgspec.structs.replace(result, quick=quick)
         self._rounds(range(1, experiment.rounds + 1), trials)
         if quick or result.invalid or unanswered_arms(result):
@@ -82,31 +94,41 @@ class Runner:
         return result
 
     def _rounds(self, numbers: range, trials: list[Trial]) -> None:
-        experiment = self._experiment
+        experiment = self.experiment
         for number in numbers:
             seed = zlib.crc32(experiment.name.encode()) % 10_000 * 100 + number
             for arm in Random(seed).sample(experiment.arms, len(experiment.arms)):
                 trial = Trial(arm=arm.name, round=number, seed=seed)
                 step = f"{experiment.name}: round {number} of {numbers[-1]}, {arm.name}"
-                with self._progress.step(step, expected_s(arm)):
-                    try:
+                try:
+                    self.prepare(arm)
+                    with self._progress.step(step, expected_s(arm)):
                         self.measure(arm, trial, trials.append)
-                    except CannotMeasure as error:
-                        self.error = error
-                        trials.append(msgspec.structs.replace(trial, invalid=error.reason))
+                except CannotMeasure as error:
+                    self.error = error
+                    trials.append(msgspec.structs.replace(trial, invalid=error.reason))
                 if trials[-1].invalid:
                     return
 
-    def measure(self, arm: Arm, trial: Trial, keep: Callable[[Trial], object]) -> None:
-        """`trial` gives the round and the seed. Each try is kept, since even an invalid one can break an invariant."""
-        experiment = self._experiment
+    def prepare(self, arm: Arm) -> None:
+        """Build and seed, where this arm needs what is not there yet."""
+        experiment = self.experiment
         if (key := build_key(arm, experiment.folder)) != self._built:
             builds_differ = len({build_key(one, experiment.folder) for one in experiment.arms}) > 1
-            build(self._workspace, arm, self._code, self._logs, after_another=builds_differ)
+            with self._progress.step(f"{experiment.name}: building {arm.name}"):
+                build(self._workspace, arm, self._revision, self._logs, after_another=builds_differ)
             self._built = key
+        stack = Stack(self._workspace, arm, StackOptions(self._logs / f"{arm.name}-seeding", self._revision))
+        if seeding.is_due(stack):
+            with self._progress.step(f"{experiment.name}: seeding {arm.name}"):
+                seeding.snapshot_for(stack)
+
+    def measure(self, arm: Arm, trial: Trial, keep: Callable[[Trial], object]) -> None:
+        """`trial` gives the round and the seed. Each try is kept, since even an invalid one can break an invariant."""
+        experiment = self.experiment
         options = StackOptions(
             logs=self._logs / f"{trial.arm}-{trial.round}",
-            code=self._code,
+            revision=self._revision,
             placement=placement_for(experiment, arm),
             seed=trial.seed,
             metrics_port=self._metrics_port,
@@ -117,7 +139,11 @@ class Runner:
                 seen = Driver(stack, self._progress.tick, self._needs).observe(arm, trial.seed)
             self._progress.loaded_s += seen.loaded_s
             known = {"invalid": seen.limit and seen.limit.reason, "send_lag_p99_ms": seen.send_lag_p99_ms}
-            keep(digest(seen.evidence, arm.figures, experiment.phases, msgspec.structs.replace(trial, **known)))
+            path = histories.save(
+                options.logs, seen.evidence, msgspec.structs.replace(trial, **known), experiment.definition
+            )
+            self.saved.append((trial_from(path, experiment, arm), path))
+            keep(self.saved[-1][0])
             return seen
 
         with_retries(observe)

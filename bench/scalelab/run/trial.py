@@ -4,17 +4,18 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from scalelab.analysis.evidence import Evidence
-from scalelab.analysis.figures import READS_BODIES
+from scalelab.collectors.collector import Clock, Collected, Collector
 from scalelab.collectors.machine import MachineWatch
 from scalelab.collectors.processes import ProcessCollector
-from scalelab.collectors.servers import ServerCollector
+from scalelab.collectors.statements import Statements
+from scalelab.collectors.totals import Totals
 from scalelab.definition.experiment import Arm
 from scalelab.definition.faults import Fault
-from scalelab.definition.metrics import METRICS
+from scalelab.definition.metrics import metric_of
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.hosts.linux import on_cores, usable_cores
 from scalelab.hosts.process import Process, wait_ready
@@ -23,7 +24,6 @@ from scalelab.load.limits import Limit
 from scalelab.load.plan import make_plan
 from scalelab.load.preflight import Preflight
 from scalelab.load.recording import Needs, Recording, StartBarrier
-from scalelab.run import books
 from scalelab.stack.injection import inject
 from scalelab.stack.stack import Stack
 
@@ -55,14 +55,15 @@ class Driver:
         max_patience_s: float = math.inf,
     ) -> None:
         self._stack, self._tick, self._needs = stack, tick, needs or Needs()
-        self._servers = ServerCollector(stack)
+        self._statements = Statements(stack)
+        stack.on_exit(self._statements.close)
         arm = stack.arm
         # A first request may be as slow as a start.
-        patience_s = min(max_patience_s, stack.processes["api-1"].launch.ready_timeout_s)
+        patience_s = min(max_patience_s, stack.having("replica")[0].launch.ready_timeout_s)
         patience_s = max(patience_s, arm.load.deadline_ms / 1000 + 1)
-        preflight = Preflight([stack.port, stack.replica_ports["api-1"]], arm.load, patience_s)
+        preflight = Preflight([stack.port, *list(stack.replica_ports.values())[:1]], arm.load, patience_s)
         preflight.open_sessions()
-        preflight.check_replies(stack.replicas, shop=arm.service is None)
+        preflight.check_replies(stack.replicas, stack.system.check_reply)
         self._jars, self._next_number = preflight.jars, preflight.next_number
         self._needs.relay |= preflight.saw_interim_reply
         for fault in arm.faults:
@@ -71,26 +72,35 @@ class Driver:
 
     def observe(self, arm: Arm, seed: int, barrier: StartBarrier | None = None, *, settle: bool = False) -> Observation:
         """`arm` is the stack's own, or one with another load. `settle` counts the work that follows the replies."""
-        stack, load, metrics = self._stack, arm.load, {figure.metric for figure in arm.figures}
+        stack, load, metrics = (
+            self._stack,
+            arm.load,
+            {one.metric: metric_of(one.metric, arm.declared) for one in arm.figures},
+        )
         plan = make_plan(load, seed, self._jars, self._next_number, self._needs.max_connections)
         self._next_number += len(plan.kind)
-        placement, keep_bodies = stack.options.placement, not metrics.isdisjoint(READS_BODIES)
-        self._servers.begin({METRICS[metric].source for metric in metrics})
+        placement, keep_bodies = stack.options.placement, any(one.reads_replies for one in metrics.values())
         self._processes = ProcessCollector(stack, memory="memory_mb" in metrics)
+        stores = self._store_totals({metric.source for metric in metrics.values()})
+        self._collectors: list[Collector] = [stores, self._processes, *stack.system.collectors(metrics)]
         record = partial(Recording, stack.workspace, plan, stack.port, stack.options.logs, self._needs, keep_bodies)
         try:
-            counted = books.requests_counted(stack) if "uncounted_replies" in metrics else 0
+            for collector in self._collectors:
+                collector.start()
             self._sample(lambda: -load.warmup_s - SAMPLE_EVERY_S, edge=True)
             with on_cores(placement.others), record(placement.others, barrier) as recording:
                 self._processes.generators = recording.processes
-                wall_zero = time.time() - recording.now_s()
                 with MachineWatch(placement.service) as machine:
                     fired, late = self._follow(arm, recording)
                 loaded_s = load.warmup_s + recording.now_s()
+                recorded = recording.finish()
+                stack.system.drain()
                 if settle:
                     self._settle(recording, until_s=recording.now_s() + load.measured_s)
-                recorded = recording.finish()
-            found = books.read_books(stack, metrics, counted, wall_zero)
+                self._sample(recording.now_s, edge=True)
+            found = Collected()
+            for collector in self._collectors:
+                found |= collector.finish(recording.now_s)
         except (OSError, CannotMeasure) as error:
             # A full disk ends servers in many ways.
             stack.workspace.check_room(stack.options.logs)
@@ -99,9 +109,17 @@ class Driver:
                 raise
             raise CannotMeasure("a server stopped answering the harness", str(error)) from None
         stack.check()
-        counters = self._servers.counters() | self._processes.counters()
-        evidence = Evidence(load, recorded.history, stack.replicas, counters, found, fired)
-        evidence = replace(evidence, missing=self._servers.missing | self._processes.missing, probe_us=machine.probe_us)
+        evidence = Evidence(
+            load,
+            recorded.history,
+            stack.replicas,
+            found.counters,
+            found.final_state,
+            fired,
+            found.missing,
+            machine.probe_us,
+            arm.declared,
+        )
         stopped = Limit("pause", "wrk or HAProxy was stopped") if self._processes.saw_harness_stopped else None
         # Unpinned, the harness may have all but one core before it crowds the service out.
         cores = len(placement.others) or max(1, len(usable_cores()) - 1)
@@ -109,9 +127,17 @@ class Driver:
         limit = limits.of_pause(machine.longest_pause_s) or stopped or recorded.limit or late or busy
         return Observation(evidence, recorded.send_lag_p99_ms, limit, loaded_s)
 
-    def _sample(self, now_s: Callable[[], float], *, edge: bool) -> None:
-        self._servers.sample(now_s)
-        self._processes.sample(now_s, edge=edge)
+    def _store_totals(self, sources: set[str]) -> Totals:
+        readers: dict[str, dict[str, Callable[[], float]]] = {}
+        if "postgres" in sources and self._stack.postgres:
+            readers["queries"] = {"postgres": self._statements.count}
+        if "redis" in sources:
+            readers["reads"] = {name: shard.reads for name, shard in self._stack.shards.items()}
+        return Totals(self._stack, readers)
+
+    def _sample(self, now_s: Clock, *, edge: bool) -> None:
+        for collector in self._collectors:
+            collector.sample(now_s, edge=edge)
 
     def _follow(self, arm: Arm, recording: Recording) -> tuple[list[tuple[float, str]], Limit | None]:
         waiting = deque((fault.at_s, fault) for fault in arm.faults if fault.at_s is not None)
@@ -141,7 +167,6 @@ class Driver:
         while used_s - before_s > IDLE_SHARE * IDLE_FOR_S and recording.now_s() < until_s:
             time.sleep(IDLE_FOR_S)
             before_s, used_s = used_s, self._processes.system_cpu_s()
-        self._sample(recording.now_s, edge=True)
 
     def _inject(self, fault: Fault) -> list[Process]:
         try:

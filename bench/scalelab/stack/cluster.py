@@ -29,11 +29,13 @@ _preparing = threading.Lock()
 
 
 def make_cluster(workspace: Workspace, data: Path, logs: Path) -> tools.Tool:
-    """Fill `data`, with the workspace's password. Return the Postgres that can serve it."""
+    """Fill `data`, unless a seeded copy is there. Return the Postgres that can serve it."""
     with _preparing:
         if workspace not in _prepared:
             _prepared[workspace] = _prepare(workspace, logs)
     tool, archive = _prepared[workspace]
+    if data.exists():
+        return tool
     data.mkdir(mode=0o700)
     user, group = workspace.unprivileged or (None, None)
     remedy = f"Check that the disk has room, or remove {archive}."

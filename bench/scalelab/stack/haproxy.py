@@ -12,16 +12,16 @@ from scalelab.errors import CannotMeasure
 from scalelab.hosts import linux
 from scalelab.hosts.process import Launch
 from scalelab.stack import tools
-from scalelab.stack.code import Code
+from scalelab.stack.revision import Revision
 from scalelab_lb.settings import IDLE_PATH, Balancer
 
 
-def launch_haproxy(balancer: Balancer, code: Code, cores: linux.Cores, replaces: str | None) -> Launch:
+def launch_haproxy(balancer: Balancer, revision: Revision, cores: linux.Cores, replaces: str | None) -> Launch:
     """It takes over the listening sockets of the HAProxy whose control socket is `replaces`, so none is reset."""
     rendered = subprocess.run(
-        code.module("scalelab_lb"),
+        revision.module("scalelab_lb"),
         input=msgspec.json.encode(balancer),
-        env=os.environ | code.env,
+        env=os.environ | revision.env,
         capture_output=True,
         check=False,
     )

@@ -1,37 +1,38 @@
 """Do a fault to a running stack."""
 
+import dataclasses
 import signal
 
 from msgspec.structs import replace
 
-from scalelab.definition.faults import Fault
+from scalelab.definition.faults import Fault, Target
 from scalelab.errors import BadInput
 from scalelab.hosts import reaper
 from scalelab.hosts.process import Process
+from scalelab.proxy.switches import Switches
 from scalelab.stack.stack import Stack
-from scalelab_service.dependencies.switches import Switches
 
 
 def inject(stack: Stack, fault: Fault) -> list[Process]:
     """Return the processes that it started, without waiting for them: the next fault may be due."""
-    names = fault.select(stack.targets)
+    targets = fault.select(stack.targets)
     if fault.action == "add":
         stack.add_replica()
-    started = (_inject(stack, stack.processes[name], fault) for name in names)
+    started = (_inject(stack, target, fault) for target in targets)
     return [process for process in started if process]
 
 
-def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
-    action = fault.action
+def _inject(stack: Stack, target: Target, fault: Fault) -> Process | None:
+    action, process = fault.action, stack.processes[target.name]
     if action == "restart" or (action == "heal" and process.stopped):
         stack.workspace.end([process], crash=True)
         dependency = stack.dependencies.get(process.name)
         if dependency and dependency.name == process.name:
             dependency.switches = Switches()
         elif dependency:
-            # A store's switches are in its proxy, which stays up.
+            # Its switches are in its proxy, which stays up.
             dependency.switch(Switches())
-        return stack.start(process.launch)
+        return stack.start(dataclasses.replace(process.launch, starts_unpinned=False))
     if process.stopped or (process.frozen and action not in ("kill", "thaw", "heal", "freeze")):
         state = "down" if process.stopped else "frozen"
         raise BadInput(f"{process.name} is {state}. Bring it back first, with: heal {process.name}")
@@ -40,7 +41,7 @@ def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
             stack.workspace.end([process], crash=True)
         case "stop":
             process.stopped = True
-            reaper.signal_group(process.pid, process.launch.stop_signal)
+            process.signal(process.launch.stop_signal)
         case "freeze" | "thaw" | "heal":
             process.frozen = action == "freeze"
             reaper.signal_each(process.family(), signal.SIGSTOP if process.frozen else signal.SIGCONT)
@@ -52,16 +53,16 @@ def _inject(stack: Stack, process: Process, fault: Fault) -> Process | None:
             if process.name not in stack.dependencies:
                 raise BadInput(f"`{action}` needs a proxy before {process.name}. Start the lab with --set proxies=on.")
             dependency = stack.dependencies[process.name]
-            dependency.switch(_switched(dependency.switches, fault))
+            dependency.switch(_switched(dependency.switches, fault, target))
     return None
 
 
-def _switched(switches: Switches, fault: Fault) -> Switches:
+def _switched(switches: Switches, fault: Fault, target: Target) -> Switches:
     changes: dict[str, dict[str, object]] = {
         "slow": {"delay_ms": fault.delay_ms, "jitter_ms": fault.jitter_ms, "delay_share": fault.share},
         "fail": {"fail_share": fault.share},
         "hang": {"hang": True},
-        "flaky": {"flaky_share": fault.share, "kinds": fault.kinds},
+        "flaky": {"flaky_share": fault.share, "kinds": fault.kinds or tuple(target.kinds)},
         "capacity": {"capacity": fault.calls},
     }
     return replace(switches, **changes[fault.action])

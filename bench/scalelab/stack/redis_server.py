@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import redis
@@ -15,6 +15,9 @@ from scalelab.stack import tools
 
 # Redis files these under writes, since they can set a lifetime too.
 OTHER_READS = ("getex",)
+# Milliseconds left, by database and key.
+Lifetimes = dict[tuple[int, bytes], int]
+BATCH_KEYS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class RedisServer:
     def url(self, port: int | None = None) -> str:
         return f"redis://:{self.password}@127.0.0.1:{port or self.port}"
 
-    def launch(self, folder: Path, cores: linux.Cores, *, evicts: bool) -> Launch:
+    def launch(self, folder: Path, cores: linux.Cores, *, evicts: bool, lifetimes: Lifetimes) -> Launch:
+        """It loads a dump that is in the folder. `lifetimes` are what `save` returned with that."""
         tool, config = tools.require("redis-server"), folder / f"{self.name}.conf"
         # In a file, because any account can read a command line.
         config.write_text(
@@ -35,7 +39,37 @@ class RedisServer:
             + ("maxmemory 256mb\nmaxmemory-policy allkeys-lru\n" if evicts else "")
         )
         env = tool.env | {"LC_ALL": "C"}
-        return Launch(self.name, [tool.path, config], env, role="store", ready=self.reads, cores=cores)
+        return Launch(
+            self.name, [tool.path, config], env, role="store", ready=partial(self._resume, lifetimes), cores=cores
+        )
+
+    def save(self) -> Lifetimes:
+        """Write a dump in which no key expires, so that a later trial finds what the first one does."""
+        lifetimes: Lifetimes = {}
+        with self._client() as client:
+            expiring = [int(name[2:]) for name, counts in client.info("keyspace").items() if counts["expires"]]
+        for database in expiring:
+            with self._client(database, timeout_s=60) as client:
+                keys = list(client.scan_iter(count=BATCH_KEYS))
+                pipeline = client.pipeline(transaction=False)
+                for key in keys:
+                    pipeline.pttl(key)
+                    pipeline.persist(key)
+                left_ms = pipeline.execute()[::2]
+            lifetimes |= {(database, key): left for key, left in zip(keys, left_ms, strict=True) if left > 0}
+        with self._client(timeout_s=600) as client:
+            client.save()
+        return lifetimes
+
+    def _resume(self, lifetimes: Lifetimes) -> None:
+        with self._client(timeout_s=60 if lifetimes else 1) as client:
+            # This fails while the dump is loading.
+            client.dbsize()
+            pipeline = client.pipeline(transaction=False)
+            for (database, key), left_ms in lifetimes.items():
+                pipeline.select(database)
+                pipeline.pexpire(key, left_ms)
+            pipeline.execute()
 
     def reads(self) -> int:
         with self._client() as client:
@@ -52,9 +86,9 @@ class RedisServer:
             client.flushdb()
 
     @contextmanager
-    def _client(self) -> Iterator[redis.Redis]:
+    def _client(self, database: int = 0, timeout_s: float = 1) -> Iterator[redis.Redis]:
         try:
-            with redis.Redis.from_url(self.url(), socket_timeout=1, driver_info=None) as client:
+            with redis.Redis.from_url(self.url(), db=database, socket_timeout=timeout_s, driver_info=None) as client:
                 yield client
         except redis.RedisError as error:
             raise ConnectionError(f"{self.name}: {error}") from None

@@ -3,9 +3,10 @@
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,20 +14,24 @@ import msgspec
 
 from scalelab import loopback
 from scalelab.definition.experiment import Arm
-from scalelab.definition.faults import STORES
+from scalelab.definition.faults import Role, Target, replica
 from scalelab.definition.settings import Settings
 from scalelab.definition.workload import MAX_CONNECTIONS
-from scalelab.hosts import reaper
+from scalelab.hosts.host import Address
 from scalelab.hosts.linux import Placement, pin
 from scalelab.hosts.ports import Ports
-from scalelab.hosts.process import Launch, Process, Role, wait_ready
+from scalelab.hosts.process import Launch, Process, wait_ready
 from scalelab.hosts.workspace import Workspace
-from scalelab.stack.code import Code
+from scalelab.plugin import lab
+from scalelab.stack import seeding
 from scalelab.stack.dependency import Dependency
+from scalelab.stack.graph import Step, start_all
 from scalelab.stack.haproxy import launch_haproxy
+from scalelab.stack.own_service import OwnService
 from scalelab.stack.postgres import Postgres
 from scalelab.stack.redis_server import RedisServer
-from scalelab.stack.replicas import Addresses, OwnService, Shop
+from scalelab.stack.revision import Revision
+from scalelab.stack.system import System
 from scalelab_lb.runtime import Runtime
 from scalelab_lb.settings import Balancer, BalancerSettings, Server
 
@@ -38,18 +43,18 @@ DRAIN_S = 3
 @dataclass(frozen=True)
 class StackOptions:
     logs: Path
-    code: Code = Code()  # noqa: RUF009 (it is frozen)
+    revision: Revision = Revision()  # noqa: RUF009 (it is frozen)
     placement: Placement = Placement()  # noqa: RUF009
     seed: int = 0
     port: int | None = None
     metrics_port: int | None = None
-    # The live lab runs every dependency, and keeps room for replicas and connections that may be added.
-    dependencies: list[str] | None = None
-    replica_slots: int = 0
-    database_connections: int = 0
-    # Microbenchmarks run the service in their own process.
-    stores_only: bool = False
+    # The live lab runs every dependency, and keeps room for replicas that may be added.
     live: bool = False
+    replica_slots: int = 0
+    # With no replicas and no balancer.
+    stores_only: bool = False
+    # This stack makes the state that the others start from.
+    seeding: bool = False
 
 
 class Stack:
@@ -59,14 +64,19 @@ class Stack:
     def __init__(self, workspace: Workspace, arm: Arm, options: StackOptions) -> None:
         self.workspace, self.arm, self.options = workspace, arm, options
         self.processes: dict[str, Process] = {}
-        self.shards: dict[str, RedisServer] = {}
-        self.dependencies: dict[str, Dependency] = {}
         # Those that a restart has replaced too, since their CPU time still counts.
         self.started: list[Process] = []
         self.postgres: Postgres | None = None
+        self.shards: dict[str, RedisServer] = {}
+        # By target: what has its fault switches, and the port of the server itself.
+        self.dependencies: dict[str, Dependency] = {}
+        self.ports: dict[str, int] = {}
         self.replicas = arm.settings.stack.replicas
+        self._others = arm.own.targets if arm.own else lab().targets(arm, everything=options.live)
+        self.system: System = OwnService(self) if arm.own else lab().system(self)
 
     def __enter__(self) -> Self:
+        self.snapshot = None if self.options.seeding else seeding.snapshot_for(self)
         with ExitStack() as cleanup:
             self._ports = cleanup.enter_context(Ports())
             self.port = self._ports.reserve(self.options.port)
@@ -85,15 +95,18 @@ class Stack:
 
     @property
     def replica_ports(self) -> dict[str, int]:
-        return {f"api-{server.number}": server.port for server in self._servers[: self.replicas]}
+        return {replica(server.number).name: server.port for server in self._servers[: self.replicas]}
 
     @property
-    def targets(self) -> list[str]:
-        """The names that a fault can be aimed at."""
-        return [*self.replica_ports, *(process.name for process in self.having("store", "external"))]
+    def targets(self) -> list[Target]:
+        return [*map(replica, range(1, self.replicas + 1)), *self._others]
 
     def having(self, *roles: Role) -> list[Process]:
         return [process for process in self.processes.values() if process.launch.role in roles]
+
+    def address_of(self, name: str) -> Address:
+        """Where others reach it: through its proxy, if it has one."""
+        return Address.local(self.dependencies[name].port if name in self.dependencies else self.ports[name])
 
     def check(self) -> None:
         for process in self.processes.values():
@@ -104,119 +117,102 @@ class Stack:
         self.started.append(self.processes[launch.name])
         return self.processes[launch.name]
 
+    def switched(self, target: str, module: Sequence[str], role: Role) -> Step:
+        """A server with fault switches: the target's proxy, or the target itself."""
+        name, port = (f"proxy-{target}", self._ports.reserve()) if role == "proxy" else (target, self.ports[target])
+        # A socket's path is short, and a name may be long.
+        dependency = self.dependencies[target] = Dependency(name, port, self.folder / f"{port}.sock")
+        return Step(name, partial(dependency.launch, module, role, self.options.seed, self.options.placement.others))
+
+    def proxy(self, target: str) -> Step:
+        return self.switched(target, ["scalelab.proxy", str(self.ports[target])], "proxy")
+
     def add_replica(self) -> None:
         server = self._servers[self.replicas]
-        if f"api-{server.number}" not in self.processes:
-            wait_ready([self._start_replica(server)])
-        self.runtime.enable(f"api-{server.number}")
+        name = replica(server.number).name
+        if name not in self.processes:
+            wait_ready([self.start(self.system.serve(server.number, server.port))])
+        self.runtime.enable(name)
         self.replicas += 1
 
     def reconfigure(self, settings: Settings) -> None:
         """Start new replicas and a new HAProxy beside the old ones, then let the old ones drain."""
-        earlier_processes = self.processes
+        earlier_processes, old_haproxy = self.processes, self.processes["haproxy"]
         earlier = (self.arm, self.replicas, self._servers, self.runtime, earlier_processes)
-        old = {process.name: process for process in self.having("replica", "balancer")}
-        self.processes = {name: one for name, one in self.processes.items() if name not in old}
+        old = self.having("replica", "balancer")
+        self.processes = {name: process for name, process in self.processes.items() if process not in old}
         self.arm, self.replicas = replace(self.arm, settings=settings), settings.stack.replicas
         try:
-            self._start_balancer(self._start_replicas(), replaces=self.runtime.socket_path)
+            start_all(self._replica_steps(), self.workspace, self.options.logs, self.start)
+            self._start_balancer(replaces=self.runtime.socket_path)
         except BaseException:
             self.workspace.end([one for one in self.processes.values() if one not in earlier_processes.values()])
             self.arm, self.replicas, self._servers, self.runtime, self.processes = earlier
             raise
-        reaper.signal_group(old["haproxy"].pid, old["haproxy"].launch.stop_signal)
+        old_haproxy.signal(old_haproxy.launch.stop_signal)
         give_up_at = time.monotonic() + DRAIN_S
-        while old["haproxy"].exit_code is None and time.monotonic() < give_up_at:
+        while old_haproxy.exit_code is None and time.monotonic() < give_up_at:
             time.sleep(0.05)
-        self.workspace.end(old.values())
+        self.workspace.end(old)
 
     def _start(self) -> None:
-        names, others = self.options.dependencies or self.arm.dependencies, self.options.placement.others
-        settings = self.arm.settings
-        for name in names:
-            if name == "postgres":
-                # The lab never cuts the power, and a shared disk would set the time that a crash takes to mend.
-                self.postgres = Postgres(self.workspace, self._ports.reserve(), fsync=self.arm.service is not None)
-                self._start_proxy(name, self.postgres.port)
-            elif name.startswith("redis"):
-                self.shards[name] = RedisServer(name, self._ports.reserve(), self.workspace.password)
-                self.start(self.shards[name].launch(self.folder, others, evicts=self.arm.service is None))
-                self._start_proxy(name, self.shards[name].port)
-            else:
-                self._start_dependency(name, name, "external", f"--work-ms={settings.stack.section_ms}")
-        # The shop waits for its database by itself, so it can load its code while Postgres starts.
-        replicas = [] if self.arm.service or self.options.stores_only else self._start_replicas()
-        if self.postgres:
-            pools = (self.replicas + self.arm.spare_replicas) * settings.stack.workers * settings.service.pool_size
-            connections = self.options.database_connections or pools + (400 if self.arm.service else 50)
-            wait_ready([self.start(self.postgres.launch(self.folder, self.options.logs, connections, others))])
-        wait_ready(self.having("store", "proxy"))
-        if prepare := self.service.prepare():
-            self.workspace.run(prepare, self.options.logs)
-        wait_ready(one for one in self.processes.values() if one not in replicas)
+        self.ports = {target.name: self._ports.reserve() for target in self._others}
+        if self.snapshot:
+            seeding.restore_files(self.snapshot, self.folder)
+        stores = self._store_steps()
+        replicas = [] if self.options.stores_only else self._replica_steps()
+        # Making Postgres's folder holds this thread up, so whatever need not wait for it starts first.
+        start_all([*self.system.steps(), *replicas, *stores], self.workspace, self.options.logs, self.start)
         if not self.options.stores_only:
-            self._start_balancer(replicas or self._start_replicas())
+            self._start_balancer()
 
-    def _start_proxy(self, name: str, port: int) -> None:
-        if self.arm.settings.stack.proxies:
-            self._start_dependency(name, f"proxy-{name}", "proxy", f"--upstream-port={port}")
+    def _store_steps(self) -> list[Step]:
+        system, logs, cores = self.system, self.options.logs, self.options.placement.others
+        steps = []
+        for name, group in ((target.name, target.group) for target in reversed(self._others)):
+            if group == "postgres":
+                self.postgres = Postgres(self.workspace, self.ports[name], fsync=system.durable)
+                launch = partial(self.postgres.launch, self.folder, logs, system.database_connections, cores)
+            elif group == "redis":
+                shard = RedisServer(name, self.ports[name], self.workspace.password)
+                self.shards = {name: shard, **self.shards}
+                lifetimes = self.snapshot.lifetimes if self.snapshot else {}
+                launch = partial(shard.launch, self.folder, cores, evicts=not system.durable, lifetimes=lifetimes)
+            else:
+                continue
+            steps += [self.proxy(name)] if self.arm.settings.stack.proxies else []
+            steps.append(Step(name, launch))
+        return [*steps, Step("stores", after=[step.name for step in steps])]
 
-    def _start_dependency(self, target: str, name: str, role: Role, option: str) -> None:
-        dependency = self.dependencies[target] = Dependency(name, self._ports.reserve(), self.folder)
-        self.start(dependency.launch([option, f"--seed={self.options.seed}"], role, self.options.placement.others))
-
-    @property
-    def service(self) -> Shop | OwnService:
-        ports = {name: dependency.port for name, dependency in self.dependencies.items()}
-        addresses = Addresses(
-            self.postgres.url(ports.get("postgres")) if self.postgres else "",
-            [shard.url(ports.get(name)) for name, shard in self.shards.items()],
-            {name: f"http://127.0.0.1:{port}" for name, port in ports.items() if not name.startswith(STORES)},
-        )
-        if self.arm.service:
-            return OwnService(self.arm.service, self.options.code, addresses, self.arm.load.host)
-        return Shop(self.arm, self.options.code, addresses, self.options.live)
-
-    def _start_replicas(self) -> list[Process]:
+    def _replica_steps(self) -> list[Step]:
         """Replicas that a fault will add start now, so that they can join on time."""
         started = self.replicas + self.arm.spare_replicas
         slots = range(1, max(started, self.options.replica_slots) + 1)
         self._servers = [Server(number, self._ports.reserve(), spare=number > self.replicas) for number in slots]
-        return [self._start_replica(server) for server in self._servers[:started]]
+        steps = [
+            Step(replica(one.number).name, partial(self.system.serve, one.number, one.port), ["before-service"])
+            for one in self._servers[:started]
+        ]
+        return [*steps, Step("service", after=[step.name for step in steps])]
 
-    def _start_replica(self, server: Server) -> Process:
-        launch = self.service.serve(server.number, server.port, self.folder, self.options.placement.service)
-        # The shop loads its code on any core, and is pinned once ready. Another runtime may size itself by its cores.
-        process = self.start(launch if self.arm.service else replace(launch, cores=frozenset()))
-        process.launch = launch
-        return process
-
-    def _start_balancer(self, replicas: list[Process], replaces: str | None = None) -> None:
-        settings = self.arm.settings
-        if self.arm.service:
-            # Only once it listens is it known whether that is on 127.0.0.1 or on ::1.
-            wait_ready(replicas)
-            host = loopback.address_of(self._servers[0].port)
-            self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
+    def _start_balancer(self, replaces: str | None = None) -> None:
+        settings, replicas = self.arm.settings, self.having("replica")
+        host = loopback.address_of(self._servers[0].port)
+        self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
         balancer = Balancer(
             protected=settings.protected,
             named=settings.named_in(BalancerSettings),
             port=self.port,
             servers=self._servers,
             socket=str(self.folder / f"haproxy-{self._servers[0].port}.sock"),
-            health_path=self.service.health_path,
-            health_host=self.service.health_host,
             timeout_ms=round(self.arm.load.deadline_ms) + TIMEOUT_MARGIN_MS,
             max_connections=min(MAX_CONNECTIONS + 100, (self.workspace.open_files - 200) // 2),
-            shop_paths_only=self.arm.service is None,
-            edge_cache=self.arm.service is None and settings.service.cache == "edge",
             metrics_port=self.options.metrics_port,
+            **self.system.balancer_options,
         )
         # Only the lab's repository has a configuration of its own.
-        code = Code() if self.arm.service else self.options.code
-        launch = launch_haproxy(balancer, code, self.options.placement.others, replaces)
-        wait_ready(replicas)
-        haproxy = self.start(launch)
+        revision = Revision() if self.arm.own else self.options.revision
+        haproxy = self.start(launch_haproxy(balancer, revision, self.options.placement.others, replaces))
         wait_ready([haproxy])
         for process in replicas:
             pin(process.family(), process.launch.cores)

@@ -6,6 +6,7 @@ from importlib import metadata
 
 from scalelab.errors import BadInput
 from scalelab.hosts import linux
+from scalelab.plugin import lab
 from scalelab.stack import tools
 
 
@@ -20,7 +21,7 @@ def testbed_name(chosen: str | None = None) -> str:
     return "-".join([*words, f"{len(linux.usable_cores())}c", tools.require("haproxy").source])
 
 
-def versions() -> dict[str, str]:
+def versions(*, of_lab: bool = True) -> dict[str, str]:
     programs = {name.removesuffix("-server"): tools.require(name).version for name in tools.MEASURING}
-    libraries = {name: metadata.version(name) for name in ("falcon", "granian")}
+    libraries = {name: metadata.version(name) for name in lab().libraries if of_lab}
     return {**programs, "python": platform.python_version(), **libraries}

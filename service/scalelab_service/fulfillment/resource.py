@@ -19,7 +19,7 @@ TOKEN = re.compile(r"[!-~]{1,255}")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
-class Order(msgspec.Struct, forbid_unknown_fields=True):
+class Command(msgspec.Struct, forbid_unknown_fields=True):
     order_id: Annotated[str, msgspec.Meta(min_length=1, max_length=255, pattern=r"\A[^\x00-\x1f]*\Z")]
     items: Annotated[list[Item], msgspec.Meta(min_length=1, max_length=1000)]
 
@@ -42,7 +42,7 @@ class Fulfillments:
         key = _token(req, "Idempotency-Key") if self._gateway.keyed else None
         if self._gateway.keyed and key is None:
             raise falcon.HTTPBadRequest(description="The Idempotency-Key header is missing.")
-        order = await read_body(req, Order)
+        order = await read_body(req, Command)
         if not await self._product_may_exist(highest_id := max(item.product_id for item in order.items)):
             raise no_product(highest_id)
         payload = msgspec.json.encode(order).decode()

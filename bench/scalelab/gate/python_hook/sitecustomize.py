@@ -20,7 +20,9 @@ PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 class Redirect:
     """A finder that asks the others, and moves what they find from another copy into this side's."""
 
-    def __init__(self, own: str, others: list[str], refusals: str) -> None:
+    def __init__(self, own: str, others: list[str], refusals: str, foreign_writes_ns: list[list[int]]) -> None:
+        # When the other side's build ran. What it wrote to a shared place is not this side's.
+        self._foreign_writes_ns = foreign_writes_ns
         self._own, self._others, self._refusals = Path(own), [Path(other) for other in others], Path(refusals)
         self._installed: dict[Path, set[str]] = {}
         # Another finder may ask all the others, as this one does.
@@ -49,12 +51,16 @@ class Redirect:
             self._asking.discard(name)
         if spec is None or not spec.has_location or spec.origin is None:
             return spec
-        self._refuse_installed_copy(Path(spec.origin))
         origin = self.moved(spec.origin)
+        self._refuse_installed_copy(Path(origin))
         return spec if origin == spec.origin else importlib.util.spec_from_file_location(name, origin)
 
     def _refuse_installed_copy(self, origin: Path) -> None:
-        """After `pip install .` there is no path to redirect: the code is a copy, made from one revision."""
+        """After a `pip install` there is no path to redirect: the code is a copy, made from one revision."""
+        if self._foreign_writes_ns and origin.is_file() and self._own not in origin.resolve().parents:
+            written_ns = origin.stat().st_ctime_ns
+            if any(began <= written_ns <= ended for began, ended in self._foreign_writes_ns):
+                self._refusals.write_text(str(origin))
         folder = next((parent for parent in origin.parents if parent.name in PACKAGE_FOLDERS), None)
         if folder is None:
             return

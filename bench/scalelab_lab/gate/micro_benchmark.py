@@ -1,0 +1,53 @@
+"""The microbenchmarks as one gate benchmark: each round is one pyperf process a side, on the base's cases."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from random import Random
+
+from scalelab.analysis.sequential import Round
+from scalelab.definition.metrics import Metric
+from scalelab.gate.runner import Outcome
+from scalelab.gate.sides import blaming, on_both
+from scalelab.hosts.workspace import Workspace
+from scalelab.stack.revision import Revision
+from scalelab_lab.micro.session import NAME, Session, Timing
+
+
+class MicroBenchmark:
+    name, alone_because = NAME, ""
+
+    def __init__(self, cases: Path, revisions: Mapping[str, Revision], cpu_tolerance: float | None) -> None:
+        self._cases, self._revisions, self._cpu_tolerance = cases, revisions, cpu_tolerance
+        # Known once the base's cases have run.
+        self.tolerances: dict[str, float | None] = {}
+        self.declared: dict[str, Metric] = {}
+        self.notes: list[str] = []
+        self.failures: dict[str, Counter[tuple[str, str, int | None]]] = {}
+
+    def prepare(self, workspace: Workspace, logs: Path, until: float) -> None:
+        """There is nothing to build."""
+
+    def check_alone(self, workspace: Workspace, logs: Path) -> Outcome:
+        return Outcome("invalid", "the microbenchmarks need a base")
+
+    def run_round(self, workspace: Workspace, number: int, logs: Path) -> Round:
+        """Both sides run at once on one core, so that the machine's changes of speed fall on both."""
+        with ExitStack() as cleanup:
+
+            def start(side: str) -> Session:
+                with blaming(side):
+                    return cleanup.enter_context(Session(workspace, self._revisions[side], logs / side))
+
+            def time_once(side: str) -> list[Timing]:
+                with blaming(side):
+                    return sessions[side].time_once(self._cases, number, arms=["after"])
+
+            order = Random(number).sample(list(self._revisions), 2)
+            sessions = on_both({side: partial(start, side) for side in order})
+            timings = on_both({side: partial(time_once, side) for side in order})
+        self.tolerances = {one.figure: self._cpu_tolerance or one.tolerance for one in timings["base"]}
+        base, head = ({one.figure: one.call_us for one in timings[side]} for side in ("base", "head"))
+        return Round(base, head)
