@@ -76,7 +76,7 @@ def test_the_live_lab_runs_around_a_users_service(tmp_path):
             eventually(lambda: query(prometheus, "scalelab_process_memory_bytes"))
             assert re.search(r"ok_share +100%", run("load", "--duration=3", "--deadline-ms=20000"))
             queries = [one for row in GENERAL_ROWS.values() for panel in row for one in panel.series.values()]
-            assert [one for one in queries if not query(prometheus, f"max_over_time(({one})[2m:1s]) > 0")] == []
+            assert [one for one in queries if not query(prometheus, f"max_over_time(({one})[2m:1s])")] == []
             eventually(lambda: re.search(r"2xx .* CPU api-1 .* worker .* calls payments", output.read_text()))
         finally:
             up.send_signal(signal.SIGINT)

@@ -43,7 +43,7 @@ def test_an_external_services_calls_are_counted_and_its_cpu_time_is_not(project,
 def test_a_process_takes_each_fault(project, calling, action, status):
     calling(f'[[faults]]\naction = "{action}"\ntarget = "api"\n[[claims]]\nmetric = "ok_share"\nat_most = 0')
     project.figures()
-    assert {failure[2] for failure in project.trials()[-1]["failures"]} == {status}
+    assert {failure["status"] for failure in project.trials()[-1]["failures"]} == {status}
 
 
 def test_a_slow_process_delays_each_call_once(project, calling):
