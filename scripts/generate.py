@@ -95,7 +95,7 @@ def results_text(testbed: Testbed) -> str:
 
 
 def calibration_table() -> str:
-    path = ROOT / "results" / REFERENCE / "calibration/full.json"
+    path = ROOT / "results" / REFERENCE / "calibration/resampled.json"
     return markdown_table(calibration.HEADINGS, calibration.rows_of(decode(path.read_bytes(), Calibration, path)))
 
 

@@ -46,4 +46,7 @@ def test_the_sample_files_read(tmp_path):
         [sample] = re.findall(r"```toml\n(.*?)```", (ROOT / f"docs/{name}.md").read_text(), re.DOTALL)
         (tmp_path / f"{name}.toml").write_text(sample)
     assert len(read_experiment(tmp_path / "own-service.toml").arms) == 2
+    first, mariadb = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/systems.md").read_text(), re.DOTALL)
+    (tmp_path / "systems.toml").write_text(first + mariadb)
+    assert list(read_experiment(tmp_path / "systems.toml").arms[0].own.processes) == ["worker", "payments", "mysql"]
     assert newly_accepted(ROOT / "results/accepted.toml", tmp_path / "gate.toml")[0].percent == 8

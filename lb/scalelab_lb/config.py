@@ -99,7 +99,7 @@ def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
     yield "http-reuse always"
     # HAProxy's own errors skip this rule, which is how they are told from a replica's deliberate 503.
     # A cached reply keeps the name of the replica that made it.
-    yield "http-response set-header x-replica %s" + " unless { res.cache_hit }" * balancer.edge_cache
+    yield "http-response set-header x-replica %s" + (" unless { res.cache_hit }" if balancer.edge_cache else "")
     if settings.failover:
         yield "retries 3"
         yield "option redispatch 1"

@@ -1,4 +1,4 @@
-rule_files: [../../bench/scalelab/monitoring/rules.yml]
+rule_files: [../../bench/scalelab_lab/monitoring/rules.yml]
 evaluation_interval: 1s
 tests:
   - name: a troubled lab

@@ -22,7 +22,7 @@ at_most = 0
 PAGE = """
     if path == "/metrics":
         page = f'# TYPE jobs_total counter\\njobs_total{{state="done"}} {500 + 3 * done}\\njobs_total{{state="x"}} 7\\n'
-        return reply(body=f"{page}queue_depth 4\\n".encode())
+        return reply(body=f"{page}# TYPE depth_total gauge\\ndepth_total 4\\n".encode())
     globals()["done"] += 1
 """
 
@@ -51,11 +51,35 @@ def test_a_broken_invariant_is_refuted_with_its_requests_and_a_new_claim_needs_n
 
 def test_the_gate_blocks_a_broken_invariant_though_the_change_drops_it(project):
     charging(project, more=LOOSE)
+    project.edit("experiments/api.toml", "example =", "per_request = true\nexample =")
     project.commit()
     charging(project, twice="order-2")
     project.edit("experiments/api.toml", DOUBLE_CHARGES, "")
     code, findings, said = project.gate()
     assert (code, "it breaks the claim" in findings["replies"]["note"], "GET /order-2" in said) == (1, True, True), said
+
+
+def test_the_gate_refuses_a_change_on_which_the_bases_metric_cannot_be_read(project):
+    charging(project)
+    project.commit()
+    project.experiment()
+    code, _, said = project.gate()
+    assert (code, "Keep a metric of that name" in said) == (2, True)
+
+
+def test_the_time_that_a_queue_takes_to_drain_is_a_figure(project):
+    project.server('open("asked", "w") if number else None')
+    worker = json.dumps(
+        [
+            "sh",
+            "-c",
+            "echo 1 > left; until [ -e asked ]; do sleep 0.02; done; sleep 2.5; echo 0 > 0; mv 0 left; sleep 600",
+        ]
+    )
+    tables = f'[processes.worker]\ncommand = {worker}\n[metrics.left]\ncommand = ["cat", "left"]\ndrain_s = 30'
+    project.experiment(more=tables)
+    found = project.figures()
+    assert (found["left"], found["drain_s"] > 0.5) == (0, True)
 
 
 def test_prometheus_counters_count_their_increase_over_all_replicas_and_gauges_their_last_value(project):
@@ -68,7 +92,7 @@ def test_prometheus_counters_count_their_increase_over_all_replicas_and_gauges_t
         prometheus = "jobs_total"
         per_request = true
         [metrics.depth]
-        prometheus = "queue_depth"
+        prometheus = "depth_total"
         [metrics.mistyped]
         prometheus = 'jobs_total{state="dnoe"}'
         [metrics.balance]
@@ -81,15 +105,18 @@ def test_prometheus_counters_count_their_increase_over_all_replicas_and_gauges_t
 
 def test_a_counter_that_a_restart_has_reset_is_missing(project):
     project.server(PAGE, "done = 0")
+    tables = '[metrics.jobs]\nprometheus = "jobs_total"\n[metrics.clock]\ncommand = ["date", "+%s"]\nincrease = true\n'
     restart = '[[faults]]\naction = "restart"\ntarget = "api-1"\nat_s = 0.1'
-    project.experiment("rate_rps = 20\nduration_s = 2.5", more=f'[metrics.jobs]\nprometheus = "jobs_total"\n{restart}')
-    assert "jobs" not in project.figures()
+    project.experiment("rate_rps = 20\nduration_s = 2.5", more=f"{tables}{restart}")
+    assert {"jobs", "clock"}.isdisjoint(project.figures())
 
 
 @pytest.mark.parametrize(
     ("metric", "expected", "said"),
     [
         ('sql = "SELECT nonsense"', 3, "query of the metric `mine` failed"),
+        ('sql = "SELECT 0; SELECT 1"', 3, "query of the metric `mine` failed"),
+        ('sql = "SELECT 1\\n"\nexample = "SELECT nonsense"', 1, "example gave nothing"),
         ('sql = "VALUES (0), (1)"', 3, "did not give one number"),
         ('sql = "SELECT sum(1) WHERE false"', 4, "it gave no value"),
         ('command = ["true"]', 3, "did not give one number"),

@@ -98,6 +98,15 @@ def test_the_gate_counts_a_process_that_the_change_calls_external(project):
     assert (code, findings["memory_mb"]["verdict"], "alters [processes]: worker" in said) == (1, "regression", True)
 
 
+def test_a_process_that_starts_after_the_service_can_reach_it(project):
+    project.write(
+        "client.py", "import socket, sys, time\nsocket.create_connection(('127.0.0.1', sys.argv[1]))\ntime.sleep(600)"
+    )
+    client = '[processes.client]\ncommand = ["{python}", "client.py", "{service.port}"]\nafter = ["service"]'
+    project.experiment(more=client)
+    assert project.figures()["ok_share"] == 1
+
+
 def test_servers_start_before_the_seed_and_workers_after_it(project):
     tables = """
         [processes.db]
@@ -124,6 +133,7 @@ def test_servers_start_before_the_seed_and_workers_after_it(project):
 @pytest.mark.parametrize(
     ("tables", "said"),
     [
+        ('[processes.stores]\ncommand = ["x"]', "scalelab uses this name"),
         ('[processes.postgres]\ncommand = ["x"]', "scalelab uses this name"),
         ('[processes.a]\ncommand = ["x"]\nafter = ["b"]\n[processes.b]\ncommand = ["x"]\nafter = ["a"]', "waits for"),
         ('[processes.worker]\ncommand = ["x"]\nafter = ["sed"]', "Did you mean `seed`?"),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scalelab import loopback
 from scalelab.analysis.figures import Unknown
 from scalelab.collectors.collector import Clock, Collected
-from scalelab.definition.system import OwnMetric, series_of
+from scalelab.definition.system import DRAIN, OwnMetric, series_of
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.process import Launch, Process, wait_ready
 
@@ -30,16 +31,23 @@ class OwnMetrics:
     """They are read before the load and after it, so that reading does not disturb it."""
 
     def __init__(
-        self, stack: Stack, metrics: Mapping[str, OwnMetric], launch: Callable[[str, Sequence[str]], Launch]
+        self,
+        stack: Stack,
+        metrics: Mapping[str, OwnMetric],
+        wanted: Collection[str],
+        launch: Callable[[str, Sequence[str]], Launch],
     ) -> None:
-        self._stack, self._metrics, self._launch = stack, metrics, launch
+        self._stack, self._launch = stack, launch
+        self._metrics = {name: metric for name, metric in metrics.items() if name in wanted}
+        self._queues = {name: metric for name, metric in metrics.items() if metric.drain_s}
         self._before: dict[str, float] = {}
-        self._scraped: dict[str, list[Process]] = {}
+        self._sources_before: dict[str, list[Process]] = {}
         self._counters: set[str] = set()
         self._collected = Collected()
 
     def start(self) -> None:
         for name, metric in self._metrics.items():
+            self._sources_before[name] = self._sources(metric)
             # A query is tried now in any case, so that a mistake in it does not cost a whole load.
             if metric.increase or metric.per_request or not metric.command:
                 try:
@@ -52,12 +60,18 @@ class OwnMetrics:
         """Nothing is read during the load."""
 
     def drain(self) -> None:
-        for name, metric in self._metrics.items():
+        """How long it took is a figure too, since a worker that cannot keep up still ends at 0."""
+        began_at = time.monotonic()
+        for name, metric in self._queues.items():
             give_up_at = time.monotonic() + metric.drain_s
-            with suppress(Unknown):
-                while time.monotonic() < give_up_at and self._read(name, metric):
+            try:
+                while self._read(name, metric) and time.monotonic() < give_up_at:
                     self._stack.check()
                     time.sleep(POLL_S)
+            except Unknown as reason:
+                self._collected.missing[DRAIN.name] = f"{name}: {reason}"
+                return
+        self._collected.final_state[DRAIN.name] = time.monotonic() - began_at
 
     def finish(self, now_s: Clock) -> Collected:
         for name, metric in self._metrics.items():
@@ -65,18 +79,32 @@ class OwnMetrics:
                 try:
                     self._collected.final_state[name] = value = self._final(name, metric)
                     if value and metric.example:
-                        self._collected.final_state[f"example:{name}"] = self._ask(name, metric.example)
+                        self._note_example(name, metric.example)
                 except Unknown as reason:
                     self._collected.missing[name] = str(reason)
         return self._collected
+
+    def _note_example(self, name: str, question: str | Sequence[str]) -> None:
+        """The violation stands without one."""
+        try:
+            self._collected.final_state[f"example:{name}"] = self._ask(name, question)
+        except CannotMeasure as error:
+            print(f"metrics.{name}.example gave nothing: {error}", file=sys.stderr)
+
+    def _sources(self, metric: OwnMetric) -> list[Process]:
+        """The processes that may hold its count in memory. A command could ask any server."""
+        stack = self._stack
+        if metric.prometheus:
+            return self._asked(metric)
+        servers = [name for name in (*stack.shards, *stack.dependencies) if name != "postgres"]
+        return [*stack.having("replica"), *(stack.processes[name] for name in servers)] if metric.command else []
 
     def _final(self, name: str, metric: OwnMetric) -> float:
         value = self._read(name, metric)
         if not (metric.increase or metric.per_request or name in self._counters):
             return value
-        restarted = metric.prometheus and self._scraped[name] != self._asked(metric)
-        if restarted or (name in self._counters and value < self._before[name]):
-            raise Unknown("its process was restarted, or its counter fell, so part of the count is lost")
+        if value < self._before[name] or not set(self._sources_before[name]) <= set(self._sources(metric)):
+            raise Unknown("it fell, or a server was restarted, so part of the count is lost")
         return value - self._before[name]
 
     def _read(self, name: str, metric: OwnMetric, *, before: bool = False) -> float:
@@ -109,21 +137,19 @@ class OwnMetrics:
                 connection.execute(
                     f"SET default_transaction_read_only = on; SET statement_timeout = '{READ_TIMEOUT_S}s'"
                 )
-                rows = connection.execute(question.encode()).fetchmany(2)
+                rows = connection.execute(question.encode(), prepare=True).fetchmany(2)
                 stack.processes["postgres"].usage.exclude(connection.info.backend_pid)
         except psycopg.Error as error:
             raise CannotMeasure(f"the query of the metric `{name}` failed", str(error)) from None
-        if not rows or None in rows[0]:
-            return None
-        is_example = question == self._metrics[name].example
-        return str(rows[0][0]) if is_example else "\n".join(" ".join(map(str, row)) for row in rows)
+        if question == self._metrics.get(name, OwnMetric()).example:
+            rows = [row[:1] for row in rows[:1]]
+        return "\n".join(" ".join(map(str, row)) for row in rows) if rows and None not in rows[0] else None
 
     def _asked(self, metric: OwnMetric) -> list[Process]:
         return [self._stack.processes[metric.process]] if metric.process else self._stack.having("replica")
 
     def _scrape(self, name: str, metric: OwnMetric, *, before: bool) -> float:
         series, labels = series_of(metric.prometheus)
-        self._scraped.setdefault(name, self._asked(metric))
         values = []
         for process in self._asked(metric):
             if not process.answering:
@@ -142,8 +168,8 @@ class OwnMetrics:
                 names = (sample.name, family.name if sample.name == f"{family.name}_total" else "")
                 if series in names and labels.items() <= sample.labels.items():
                     values.append(sample.value)
-                    is_quantile = family.type == "summary" and sample.name == family.name
-                    if sample.name.endswith("_total") or (family.type in ("histogram", "summary") and not is_quantile):
+                    declared = family.type in ("counter", "histogram", "summary") and sample.name != family.name
+                    if declared or (family.type in ("unknown", "untyped") and sample.name.endswith("_total")):
                         self._counters.add(name)
         # A series often appears only with its first event.
         if not (values or before) or not math.isfinite(sum(values)):

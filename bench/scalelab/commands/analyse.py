@@ -30,10 +30,9 @@ def analyse(name: str, run: Path | None, results: Path) -> Exit:
     summary = summarise(trials)
     print_result(trials, summary, experiment.request_lines, examples=examples(experiment, summary, saved))
     # A run that failed or was interrupted leaves no history of its last trial.
-    whole = len({(trial.arm, trial.round) for trial in trials.trials}) in {
-        looks * experiment.rounds * len(arms) for looks in (1, 2)
-    }
+    rounds = max(experiment.rounds, *(trial.round for trial in trials.trials))
+    whole = len({(trial.arm, trial.round) for trial in trials.trials}) == rounds * len(arms)
     verdict = verdict_of(trials, summary)
     verdict = verdict if whole or verdict == "refuted" else "invalid"
-    print(f"\n{experiment.name}: {verdict}, from {folder}{'' if whole else ', which did not finish'}.")
+    print(f"\n{experiment.name}: {verdict}, from {folder}{'' if whole else ', which lacks some of the rounds'}.")
     return exit_for(verdict)

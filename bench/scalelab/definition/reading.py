@@ -97,7 +97,7 @@ def _own_system(written: ExperimentFile) -> OwnSystem | None:
     paths |= {f"metrics.{name}.endpoint": metric.endpoint for name, metric in own.metrics.items()}
     for where, path in {"service.ready": own.service.ready, **paths}.items():
         checks.check_path(path, where)
-    taken = {*METRICS, *msgspec.structs.replace(own, metrics={}).declared}
+    taken = {*METRICS, "drain_s", *msgspec.structs.replace(own, metrics={}).declared}
     for name in taken & own.metrics.keys():
         raise BadInput(f"metrics.{name}: scalelab has a metric of this name. Choose another.")
     return own

@@ -23,9 +23,10 @@ Timeout = Annotated[float, Meta(gt=0, le=600)]
 PLACEHOLDER = re.compile(r"\{([\w-]+(?:\.\w+)?)\}")
 ADDRESS_PARTS = ("url", "host", "port")
 STORE_PARTS = (*ADDRESS_PARTS, "user", "password", "database")
+DRAIN = Metric("drain_s", "s", "lower", "count", "Time that the queued work took after the load", "own", 0.25, 0.5)
 # What the harness calls its own processes and steps.
 RESERVED = re.compile(
-    r"postgres|redis|haproxy|wrk|relay|prometheus|grafana|initdb|service|build|seed|seed_once|"
+    r"postgres|redis|haproxy|wrk|relay|prometheus|grafana|initdb|service|build|seed|seed_once|stores|proxies|before-service|"
     r"(api|redis|proxy|setup|metric|ready)-.*"
 )
 
@@ -69,10 +70,10 @@ class OwnMetric(Record, frozen=True, kw_only=True):
 
     def declared(self, name: str) -> Metric:
         facts = Metric(name, "count", self.better, "count", "", "own", reads_replies=bool(self.example))
-        facts = replace(facts, definition=hash_of(replace(self, example=None)))
+        facts = replace(facts, definition=hash_of(replace(self, example=None)), invariant=self.better != "higher")
         if self.per_request:
             return replace(facts, unit="per request", tolerance=0.05, floor=0.02)
-        return replace(facts, floor=0.5, invariant=self.better == "lower")
+        return replace(facts, floor=0.5)
 
 
 class OwnSystem(Record, frozen=True, kw_only=True):
@@ -92,6 +93,7 @@ class OwnSystem(Record, frozen=True, kw_only=True):
     def declared(self) -> dict[str, Metric]:
         calls = (calls_metric(name) for name in self.processes if self.listens(name))
         counted = {name: per_request(name, "", "calls") for name in calls}
+        counted |= {DRAIN.name: DRAIN} if any(metric.drain_s for metric in self.metrics.values()) else {}
         return counted | {name: metric.declared(name) for name, metric in self.metrics.items()}
 
     def listens(self, name: str) -> bool:
@@ -131,11 +133,11 @@ class OwnSystem(Record, frozen=True, kw_only=True):
         except graphlib.CycleError as error:
             raise BadInput(f"processes: {' waits for '.join(reversed(error.args[1]))}. Change `after`.") from None
         for name, metric in self.metrics.items():
-            self._check_metric(metric, f"metrics.{name}")
+            self.check_metric(metric, f"metrics.{name}")
         for where, found in self._placeholders():
             self._check_address(found, where)
 
-    def _check_metric(self, metric: OwnMetric, where: str) -> None:
+    def check_metric(self, metric: OwnMetric, where: str) -> None:
         if sum(map(bool, (metric.sql, metric.prometheus, metric.command))) != 1:
             raise BadInput(f"{where}: give one of `sql`, `prometheus` and `command`.")
         if (metric.sql or isinstance(metric.example, str)) and "postgres" not in self.service.needs:
@@ -159,7 +161,10 @@ class OwnSystem(Record, frozen=True, kw_only=True):
     def _placeholders(self) -> Iterator[tuple[str, str]]:
         tables: dict[str, object] = {"service": self.service}
         tables |= {f"processes.{name}": process for name, process in self.processes.items()}
-        tables |= {f"metrics.{name}": metric.command for name, metric in self.metrics.items()}
+        tables |= {
+            f"metrics.{name}": [metric.command, None if isinstance(metric.example, str) else metric.example]
+            for name, metric in self.metrics.items()
+        }
         for where, table in tables.items():
             yield from ((where, found) for found in PLACEHOLDER.findall(msgspec.json.encode(table).decode()))
 

@@ -18,7 +18,7 @@ class Acceptance(Record, frozen=True, kw_only=True):
     figure: str | None = None
 
     def covers(self, figures: Collection[str], declared: Mapping[str, Metric] | None = None) -> dict[str, float]:
-        """Wrong answers cannot be accepted."""
+        """Failed requests cannot be accepted."""
         named = (key for key in figures if self.figure in (None, key, figure_of(key).metric))
         return {key: self.percent / 100 for key in named if not metric_of(key, declared).is_outcome_share}
 

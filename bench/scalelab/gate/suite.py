@@ -117,6 +117,11 @@ class Suite:
                 benchmark = self._benchmark(experiment, {"base": self._side(self.base, arm, in_base), "head": head}, "")
                 if changed and arm.workload not in [one.workload for one in changed.arms]:
                     benchmark.notes.append(LOAD_ALTERED)
+                if changed and (changed.claims, changed.metadata.metrics) != (
+                    experiment.claims,
+                    experiment.metadata.metrics,
+                ):
+                    benchmark.notes.append("the change alters metrics or claims. To judge those, use: scalelab run")
                 yield benchmark
         judged = {arm.name for arm in experiment.arms} if experiment else set()
         for arm in changed.arms if changed else ():
@@ -159,7 +164,17 @@ def _heads_tables(base: OwnSystem | None, head: OwnSystem | None) -> OwnSystem |
         return base
     external = {name for name, process in base.processes.items() if process.external}
     processes = {name: msgspec.structs.replace(one, external=name in external) for name, one in head.processes.items()}
-    return OwnSystem(service=head.service, processes=processes, metrics=base.metrics)
+    tables, metrics = OwnSystem(service=head.service, processes=processes), dict(base.metrics)
+    for name, metric in base.metrics.items():
+        try:
+            tables.check_metric(metric, f"The base's metrics.{name} cannot be read on the change")
+        except BadInput as error:
+            if name not in head.metrics:
+                raise BadInput(
+                    f"{error} Keep a metric of that name, or drop it in a change of its own first."
+                ) from None
+            metrics[name] = head.metrics[name]
+    return msgspec.structs.replace(tables, metrics=metrics)
 
 
 def _listed(folder: Path, *copies: ScratchCopy) -> dict[str, Path]:

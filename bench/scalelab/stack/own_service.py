@@ -111,15 +111,15 @@ class OwnService:
         """The file's own expectations are all that is known."""
 
     def drain(self) -> None:
-        OwnMetrics(self._stack, self._own.metrics, self.launch).drain()
+        self._metrics.drain()
 
     def collectors(self, metrics: Collection[str]) -> list[Collector]:
         stack, own = self._stack, self._own
         called = (name for name in own.processes if calls_metric(name) in metrics and name in stack.dependencies)
         # A proxy counts even while the server behind it is down.
         calls = {calls_metric(name): {stack.dependencies[name].name: stack.dependencies[name].calls} for name in called}
-        wanted = {name: metric for name, metric in own.metrics.items() if name in metrics}
-        return [Totals(stack, calls), OwnMetrics(stack, wanted, self.launch)]
+        self._metrics = OwnMetrics(stack, own.metrics, metrics, self.launch)
+        return [Totals(stack, calls), self._metrics]
 
     def launch(self, name: str, command: Sequence[str], env: Environment | None = None, **values: str) -> Launch:
         return launch_of(name, command, self._own, self._stack.options.revision, self._addresses() | values, env or {})
@@ -141,7 +141,7 @@ class OwnService:
                 try:
                     self._stack.workspace.run(replace(probe, ready_timeout_s=10), self._stack.options.logs)
                 except CannotMeasure as error:
-                    raise ConnectionError(error.reason) from None
+                    raise ConnectionError(error) from None
             elif self._own.listens(name):
                 loopback.address_of(port)
 

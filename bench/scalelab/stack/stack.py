@@ -143,8 +143,8 @@ class Stack:
         self.processes = {name: process for name, process in self.processes.items() if process not in old}
         self.arm, self.replicas = replace(self.arm, settings=settings), settings.stack.replicas
         try:
-            start_all(self._replica_steps(), self.workspace, self.options.logs, self.start)
-            self._start_balancer(replaces=self.runtime.socket_path)
+            start_all(self._service_steps(self.runtime.socket_path), self.workspace, self.options.logs, self.start)
+            self._check_service()
         except BaseException:
             self.workspace.end([one for one in self.processes.values() if one not in earlier_processes.values()])
             self.arm, self.replicas, self._servers, self.runtime, self.processes = earlier
@@ -160,11 +160,11 @@ class Stack:
         if self.snapshot:
             seeding.restore_files(self.snapshot, self.folder)
         stores = self._store_steps()
-        replicas = [] if self.options.stores_only else self._replica_steps()
+        service = [] if self.options.stores_only else self._service_steps()
         # Making Postgres's folder holds this thread up, so whatever need not wait for it starts first.
-        start_all([*self.system.steps(), *replicas, *stores], self.workspace, self.options.logs, self.start)
+        start_all([*self.system.steps(), *service, *stores], self.workspace, self.options.logs, self.start)
         if not self.options.stores_only:
-            self._start_balancer()
+            self._check_service()
 
     def _store_steps(self) -> list[Step]:
         system, logs, cores = self.system, self.options.logs, self.options.placement.others
@@ -184,7 +184,7 @@ class Stack:
             steps.append(Step(name, launch))
         return [*steps, Step("stores", after=[step.name for step in steps])]
 
-    def _replica_steps(self) -> list[Step]:
+    def _service_steps(self, replaces: str | None = None) -> list[Step]:
         """Replicas that a fault will add start now, so that they can join on time."""
         started = self.replicas + self.arm.spare_replicas
         slots = range(1, max(started, self.options.replica_slots) + 1)
@@ -193,10 +193,10 @@ class Stack:
             Step(replica(one.number).name, partial(self.system.serve, one.number, one.port), ["before-service"])
             for one in self._servers[:started]
         ]
-        return [*steps, Step("service", after=[step.name for step in steps])]
+        return [*steps, Step("service", partial(self._balancer, replaces), [step.name for step in steps])]
 
-    def _start_balancer(self, replaces: str | None = None) -> None:
-        settings, replicas = self.arm.settings, self.having("replica")
+    def _balancer(self, replaces: str | None) -> Launch:
+        settings = self.arm.settings
         host = loopback.address_of(self._servers[0].port)
         self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
         balancer = Balancer(
@@ -212,13 +212,14 @@ class Stack:
         )
         # Only the lab's repository has a configuration of its own.
         revision = Revision() if self.arm.own else self.options.revision
-        haproxy = self.start(launch_haproxy(balancer, revision, self.options.placement.others, replaces))
-        wait_ready([haproxy])
-        for process in replicas:
-            pin(process.family(), process.launch.cores)
-        for process in (haproxy, *replicas):
-            process.check_owns_port()
         self.runtime = Runtime(balancer.socket)
+        return launch_haproxy(balancer, revision, self.options.placement.others, replaces)
+
+    def _check_service(self) -> None:
+        for process in self.having("replica"):
+            pin(process.family(), process.launch.cores)
+        for process in self.having("balancer", "replica"):
+            process.check_owns_port()
 
     def _end(self) -> None:
         if strays := self.workspace.end(self.processes.values()):

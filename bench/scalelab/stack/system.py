@@ -23,7 +23,7 @@ class System(Protocol):
     def balancer_options(self) -> Mapping[str, Any]: ...
 
     def steps(self) -> list[Step]:
-        """All but the replicas. They wait for the step `before-service`, and the step `service` stands for them."""
+        """All but the replicas. They wait for the step `before-service`, and `service` for them and HAProxy."""
 
     def serve(self, number: int, port: int) -> Launch: ...
 
