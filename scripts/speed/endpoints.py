@@ -1,4 +1,4 @@
-"""Each endpoint's cost a request, on a small input and on one ten times as large."""
+"""Each endpoint's cost per request, on a small input and on one ten times as large."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -77,7 +77,7 @@ CASES: list[tuple[dict[str, Any], str, int]] = [
 
 def measure(workspace: Workspace, logs: Path) -> Table:
     table = Table(
-        headings=["request", "input", "CPU a request, us", "at 10 times", "replicas' memory, MB", "at 10 times"]
+        headings=["request", "input", "CPU per request, us", "at 10 times", "the system's memory, MB", "at 10 times"]
     )
     for number, (request, what, size) in enumerate(CASES):
         with ExitStack() as cleanup:

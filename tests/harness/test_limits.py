@@ -58,7 +58,7 @@ def test_a_harness_that_fills_its_cores_for_a_second_is_the_limit(shares, cores,
 def test_capacity_says_at_least_where_the_harness_is_the_limit(project, monkeypatch, capsys):
     monkeypatch.chdir(project.root)
     monkeypatch.setattr("scalelab.commands.capacity.search", lambda holds: 10 * (holds(10) and not holds(2000)))
-    monkeypatch.setattr(limits, "MAX_BUSY_SHARE", 0.015)
+    monkeypatch.setattr(limits, "MAX_BUSY_SHARE", 0.025)
     capacity("api", CapacityOptions(2000, 0.5, None, None, 1, (), project.root / "results", "here"))
     assert "at least 10/s" in capsys.readouterr().out
 

@@ -46,9 +46,9 @@ def lab(tmp_path_factory):
 
 
 def load(lab, *words):
-    """A pause of the machine makes `load` disown its figures, with exit 3. The requests were still sent."""
+    """A pause of the machine, or a fault that fails every request, gives exit 3. The requests were still sent."""
     done = scalelab("load", *words, cwd=lab.output.parent)
-    assert done.returncode == 0 or "Do not trust" in done.stderr, done.stderr
+    assert done.returncode == 0 or re.search("Do not trust|No request was answered", done.stderr), done.stderr
     return done.stdout
 
 
@@ -121,6 +121,10 @@ def test_no_read_is_stale_while_the_cache_is_turned_on_or_off(lab, cache):
         writing, reading, wanted = (writer, fresh, 11.0) if cache == "redis" else (fresh, reader, 12.0)
         assert price(writing, "PATCH", json.dumps({"price": wanted})) == price(reading) == wanted
     change.result()
+
+
+def test_a_load_in_which_everything_failed_shows_the_status_and_exits_3(lab):
+    assert "failed with status 404" in lab.run("load", "/api/nothing", "--duration=0.2", code=3)
 
 
 def test_a_look_inside(lab):

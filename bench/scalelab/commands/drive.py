@@ -70,4 +70,6 @@ def drive(pace: dict[str, Any], call: dict[str, Any], headers: list[str], like: 
         print(failure_in_words(one.request, one.outcome, one.status, one.count))
     if limit := limits.of_pause(machine.longest_pause_s) or recorded.limit:
         raise CannotMeasure(f"Do not trust these figures: {limit.reason}.")
+    if not recorded.history.ended("answered").any():
+        raise CannotMeasure("No request was answered.")
     return Exit.PASSED

@@ -31,7 +31,9 @@ class Usage:
         found_s = self._clock.read_s() if self._clock else self._sum_of_processes_s()
         for process in self._excluded_s:
             with suppress(psutil.Error, OSError):
-                self._excluded_s[process] = linux.cpu_s(process)
+                # Its id may since have gone to another.
+                if process.is_running():
+                    self._excluded_s[process] = linux.cpu_s(process)
         self._cpu_s = None if found_s is None else max(found_s - sum(self._excluded_s.values()), self._cpu_s)
         return self._cpu_s
 
