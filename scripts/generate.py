@@ -19,7 +19,7 @@ from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED
 from scalelab.definition.settings import every_part
 from scalelab.monitoring.dashboard import dashboard
 from scalelab.plugin import lab
-from scalelab.report import calibration, charts
+from scalelab.report import charts
 from scalelab.report.findings import escape_markdown, markdown_table
 from scalelab.report.page import Section, Testbed, render
 from scalelab.report.terminal import result_tables
@@ -94,11 +94,6 @@ def results_text(testbed: Testbed) -> str:
     return "\n\n".join(parts)
 
 
-def calibration_table() -> str:
-    path = ROOT / "results" / REFERENCE / "calibration/resampled.json"
-    return markdown_table(calibration.HEADINGS, calibration.rows_of(decode(path.read_bytes(), Calibration, path)))
-
-
 def speed_table(path: Path) -> str:
     return decode(path.read_bytes(), Table, path).markdown
 
@@ -123,7 +118,6 @@ def files() -> Iterator[tuple[Path, str]]:
         "metrics": metrics_table,
         "headlines": lambda: headline_table(testbed),
         "results": lambda: results_text(testbed),
-        "calibration": calibration_table,
         **{f"speed {path.stem}": partial(speed_table, path) for path in ROOT.glob(f"results/{REFERENCE}/speed/*.json")},
         "baseline output": lambda: baseline_output(sections["baseline"]),
     }
