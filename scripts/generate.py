@@ -14,7 +14,7 @@ from rich.console import Console
 from scripts.speed.table import Table
 
 from scalelab.commands.report import read_testbeds
-from scalelab.definition.experiment import as_text
+from scalelab.definition.calls import as_text
 from scalelab.definition.metrics import METRICS, OUTCOMES, PERCENTILES, TIMED
 from scalelab.definition.settings import every_part
 from scalelab.monitoring.dashboard import dashboard

@@ -49,6 +49,9 @@ testbed = option("--testbed", metavar="NAME", help="File the results under this 
 record = flag("--record", help="Replace the reviewed results even if nothing moved")
 assignments = option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting")
 junit = file("--junit", help="Also write the verdicts as JUnit XML")
+allow_host = option(
+    "--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="Let load go to this host, beyond loopback"
+)
 FORMS = click.Choice(["table", "markdown", "json"])
 form = option("--format", "form", type=FORMS, default="table", help="How to print the verdicts")
 
@@ -73,6 +76,7 @@ def app() -> None:
 @flag("--watch", help="Keep Prometheus and Grafana running meanwhile")
 @option("--shard", metavar="I/N", help="Run only part I of N equal parts")
 @junit
+@allow_host
 def run(names: tuple[str, ...], everything: bool, shard: str | None, **options: Any) -> Exit:
     """Run experiments, judge their claims and save the results."""
     from scalelab.commands.run import RunOptions, run
@@ -157,6 +161,7 @@ def calibrate(names: tuple[str, ...], full: bool, budget: float, results: Path, 
 @assignments
 @results
 @testbed
+@allow_host
 def capacity(name: str | None, ok_percent: float, **options: Any) -> Exit:
     """Find the highest arrival rate that holds an objective.
 
@@ -220,28 +225,48 @@ def up(name: str | None, arm: str | None, port: int | None, assignments: tuple[s
 
 
 @app.command()
-@argument("path", required=False)
+@argument("target", required=False, metavar="[URL|PATH]")
 @real("--rate", metavar="N", help="Arrivals a second", show_default="100")
 @option("--users", type=int, metavar="N", help="Users who each wait for a reply, in place of a rate")
 @real("--think-ms", default=0, metavar="MS", help="Each user's pause between requests")
 @real("--duration", "duration_s", default=10, metavar="SECONDS")
+@real("--warmup", "warmup_s", default=0, metavar="SECONDS", help="Load before that, which is left out")
 @real("--deadline-ms", default=2000, metavar="MS", help="A later reply counts as timed out")
-@option("--method", default="GET")
-@option("--header", multiple=True, metavar="'NAME: VALUE'")
+@option("--method", "-X", default="GET")
+@option("--header", "-H", multiple=True, metavar="'NAME: VALUE'")
 @option("--body", default="")
-@option("--like", metavar="NAME|FILE", help="Send this experiment's mix of requests")
-def load(rate: float | None, users: int | None, header: tuple[str, ...], like: str | None, **options: Any) -> Exit:
-    """Drive the live lab, and show what came of each request.
+@option("--expect-status", type=int, multiple=True, metavar="N", show_default="any 2xx")
+@option("--expect-text", default="", metavar="TEXT", help="What every reply must hold")
+@option("--like", metavar="NAME|FILE", help="Live lab: send this experiment's mix of requests")
+@allow_host
+@file("--ca-file", help="URL: trust these certificates, in place of the system's")
+@option("--rounds", type=IntRange(1, 30), default=1, metavar="N", help="URL: trials; several give intervals")
+@option("--save", metavar="NAME", help="URL: save the result under this name, for diff and report")
+@results
+@file("--html", help="URL: also write a report")
+def load(target: str | None, **options: Any) -> Exit:
+    """Load a running service by its URL, or drive the live lab.
 
-    With no PATH it sends the lab's read or, to your own service, its experiment's requests. In PATH, {key} is a drawn
-    key and {n} a serial number.
+    With no target it sends the live lab's read or, to your own service there, its experiment's requests. In a path,
+    a header or the body, {key} is a drawn key, {n} a serial number, {uuid} a new id and {env.NAME} a secret.
     """
-    from scalelab.commands.drive import drive
+    from scalelab.commands.load import load
 
-    request = {key: options.pop(key) for key in ("path", "method", "body")}
-    pace: dict[str, float] = {"users": users} if users is not None else {"rate_rps": 100}
-    pace |= {} if rate is None else {"rate_rps": rate}
-    return drive(pace | options, request, list(header), like)
+    return load(target, options)
+
+
+@app.command("import")
+@argument("source")
+@option("--name", default="imported", metavar="NAME", help="Of the experiment")
+@option("--url", metavar="URL", help="Where the service runs", show_default="the source's own")
+def import_traffic(source: str, name: str, url: str | None) -> None:
+    """Write an experiment from a curl command, a HAR file or an access log.
+
+    SOURCE is a file, - for standard input, or a curl command in quotes.
+    """
+    from scalelab.commands.importing import import_traffic
+
+    import_traffic(source, name, url)
 
 
 @app.command()

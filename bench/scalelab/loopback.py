@@ -17,8 +17,6 @@ class Reply(NamedTuple):
     status: int
     headers: Message
     body: bytes
-    # A 1xx reply came before this one.
-    had_interim: bool = False
 
 
 def on_the_wire(path: str) -> str:
@@ -26,7 +24,7 @@ def on_the_wire(path: str) -> str:
     return quote(path, safe="/%?&=+:;,@!$'()*[]~")
 
 
-def _connect(port: int, timeout_s: float) -> socket.socket:
+def connect(port: int, timeout_s: float) -> socket.socket:
     """`localhost` may mean either address to a service."""
     try:
         return socket.create_connection(("127.0.0.1", port), timeout_s)
@@ -38,7 +36,7 @@ def _connect(port: int, timeout_s: float) -> socket.socket:
 
 
 def address_of(port: int) -> str:
-    with _connect(port, 5) as connection:
+    with connect(port, 5) as connection:
         return str(connection.getpeername()[0])
 
 
@@ -62,8 +60,8 @@ def exchange(port: int, message: bytes, timeout_s: float) -> Reply:
     parser = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
     # The parser needs only the method, to know whether a body follows.
     parser.send(h11.Request(method=message.partition(b" ")[0], target="/", headers=[("Host", "")]))
-    status, headers, body, had_interim = 0, Message(), bytearray(), False
-    with _connect(port, timeout_s) as connection:
+    status, headers, body = 0, Message(), bytearray()
+    with connect(port, timeout_s) as connection:
         connection.sendall(message)
         while len(body) <= MAX_BODY_BYTES:
             try:
@@ -71,10 +69,10 @@ def exchange(port: int, message: bytes, timeout_s: float) -> Reply:
             except h11.ProtocolError as error:
                 raise ConnectionError(f"the reply is not HTTP ({error})") from None
             if isinstance(event, h11.EndOfMessage):
-                return Reply(status, headers, bytes(body), had_interim)
+                return Reply(status, headers, bytes(body))
             if isinstance(event, h11.InformationalResponse):
-                had_interim = True
-            elif isinstance(event, h11.Response):
+                continue
+            if isinstance(event, h11.Response):
                 status = event.status_code
                 for name, value in event.headers:
                     headers.set_raw(name.decode(), value.decode(errors="surrogateescape"))

@@ -5,11 +5,10 @@ from typing import Any
 
 import msgspec
 
-from scalelab import loopback
 from scalelab.collectors.collector import Collector
 from scalelab.collectors.totals import Totals
+from scalelab.definition.calls import Call
 from scalelab.definition.faults import replica
-from scalelab.definition.workload import Request
 from scalelab.errors import WrongReply
 from scalelab.hosts.process import Launch
 from scalelab.stack.graph import Step
@@ -80,15 +79,15 @@ class Shop:
             starts_unpinned="haproxy" not in stack.processes,
         )
 
-    def check_reply(self, request: Request, reply: loopback.Reply) -> None:
-        if request.line != "GET /api/products" or reply.status != 200:
+    def check_reply(self, request: Call, body: bytes) -> None:
+        if request.line != "GET /api/products" or request.expect_status:
             return
         try:
-            right = msgspec.json.decode(reply.body) == CATALOG
+            right = msgspec.json.decode(body) == CATALOG
         except msgspec.DecodeError:
             right = False
         if not right:
-            raise WrongReply("GET /api/products does not give the 50 products", repr(reply.body[:200]))
+            raise WrongReply("GET /api/products does not give the 50 products", repr(body[:200]))
 
     def drain(self) -> None:
         """Only the checkers wait for open fulfillments."""

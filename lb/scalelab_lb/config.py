@@ -4,7 +4,15 @@ import json
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from scalelab_lb.settings import IDLE_PATH, MAX_HEADER_BYTES, Balancer, BalancerSettings
+from scalelab_lb.settings import (
+    IDLE_PATH,
+    MAX_COOKIE_BYTES,
+    MAX_COOKIES,
+    MAX_HEADER_BYTES,
+    Balancer,
+    BalancerSettings,
+    Tls,
+)
 
 ALGORITHMS = {
     "roundrobin": ["balance roundrobin"],
@@ -54,14 +62,15 @@ def _global(balancer: Balancer) -> Iterator[str]:
     yield "log stdout format raw local0"
     if not balancer.shop_paths_only:
         # By default all of a message's headers must fit in 15 KB.
-        yield f"tune.bufsize {MAX_HEADER_BYTES + 2048}"
+        yield f"tune.bufsize {MAX_HEADER_BYTES + MAX_COOKIE_BYTES + 2048}"
+        yield f"tune.maxrewrite {MAX_COOKIE_BYTES + 1024}"
         yield "tune.http.maxhdr 1000"
 
 
 def _defaults(balancer: Balancer) -> Iterator[str]:
     yield "mode http"
     yield "option abortonclose"
-    yield "timeout connect 1s"
+    yield f"timeout connect {balancer.connect_timeout_ms}ms"
     # wrk cannot abandon a request, so HAProxy does it on its behalf.
     yield f"timeout server {balancer.timeout_ms}ms"
     yield f"timeout queue {balancer.timeout_ms}ms"
@@ -78,7 +87,9 @@ def _frontend(balancer: Balancer) -> Iterator[str]:
     yield "log global"
     yield "option dontlog-normal"
     yield "option dontlognull"
-    yield 'log-format "%t slot=%[var(txn.slot)] end=%ts status=%ST replica=%s %HM %HP"'
+    # A user's path may hold a secret.
+    line = "%HM %HP" if balancer.shop_paths_only else "%HM"
+    yield f'log-format "%t slot=%[var(txn.slot)] end=%ts status=%ST replica=%s {line}"'
     yield "http-request set-var(txn.slot) req.hdr(x-slot)"
     yield f"http-request return status 204 if {{ path {IDLE_PATH} }}"
     if balancer.shop_paths_only:
@@ -91,12 +102,19 @@ def _frontend(balancer: Balancer) -> Iterator[str]:
         bodiless = "{ var(txn.slot) -m found } { status 204 304 } || { var(txn.slot) -m found } METH_HEAD"
         yield f"http-after-response del-header transfer-encoding if {bodiless}"
         yield f"http-after-response set-header content-length 0 if {bodiless}"
+    # wrk shows a script only the last header of a name, so the cookies before it are copied to names of their own.
+    for number in range(1, MAX_COOKIES):
+        has_more = f"{{ res.fhdr_cnt(set-cookie) gt {number} }} {{ var(txn.slot) -m found }}"
+        yield f"http-after-response allow unless {has_more}"
+        yield f"http-after-response set-header x-set-cookie-{number} %[res.fhdr(set-cookie,{number})]"
     yield "default_backend replicas"
 
 
 def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
     yield from ALGORITHMS[settings.balance]
     yield "http-reuse always"
+    # A slot with a plus sign is a request before the load, which a cold service may take long to answer.
+    yield "http-request set-timeout server 1h if { var(txn.slot) -m beg + }"
     # HAProxy's own errors skip this rule, which is how they are told from a replica's deliberate 503.
     # A cached reply keeps the name of the replica that made it.
     yield "http-response set-header x-replica %s" + (" unless { res.cache_hit }" if balancer.edge_cache else "")
@@ -127,7 +145,14 @@ def _backend(balancer: Balancer, settings: BalancerSettings) -> Iterator[str]:
         words += [f"weight {settings.ring_points // POINTS_A_WEIGHT}"] if settings.balance == "ring" else []
         words += [f"cookie {name}"] if settings.sticky else []
         words += ["disabled"] if server.spare else []
+        words += _tls(server.tls) if server.tls else []
         yield " ".join(words)
+
+
+def _tls(tls: Tls) -> list[str]:
+    words = [f"ssl verify required ca-file {_literal(tls.ca_file)} alpn h2,http/1.1"]
+    words += [f"verifyhost {_literal(tls.name)}"] if tls.name else []
+    return words + ([f"sni str({_literal(tls.name)})"] if tls.sni else [])
 
 
 def _metrics(balancer: Balancer) -> Iterator[str]:

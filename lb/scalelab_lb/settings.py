@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 
 IDLE_PATH = "/.scalelab/idle"
 MAX_HEADER_BYTES = 72_000
+# In one reply.
+MAX_COOKIES, MAX_COOKIE_BYTES = 50, 16_384
 
 
 class BalancerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,11 +35,20 @@ def with_preset(preset: Mapping[str, Any], protected: bool, named: Mapping[str, 
     return {**(preset if protected else {}), **named}
 
 
+class Tls(Struct, frozen=True):
+    # `@system-ca`, or a file of trusted certificates.
+    ca_file: str
+    # The name that the certificate must have. It is sent in the handshake if `sni` is true.
+    name: str
+    sni: bool
+
+
 class Server(Struct, frozen=True):
     number: int
     port: int
     spare: bool = False
     host: str = "127.0.0.1"
+    tls: Tls | None = None
 
 
 class Balancer(Struct, frozen=True, kw_only=True):
@@ -49,6 +60,7 @@ class Balancer(Struct, frozen=True, kw_only=True):
     health_path: str
     health_host: str | None = None
     timeout_ms: int
+    connect_timeout_ms: int = 1000
     max_connections: int
     # A user's own service gets every path. The lab's shop keeps /metrics to itself.
     shop_paths_only: bool = False

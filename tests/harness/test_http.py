@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from projects import SHORT
 from scalelab.load.content import decoded
-from scalelab.load.cookies import header_for, jar_of
 from scalelab.load.relay import InterimFilter
 
 HINTS = 'writer.write(b"HTTP/1.1 103 Early Hints\\r\\nLink: </a>\\r\\n\\r\\n"); await asyncio.sleep(0.01)'
@@ -119,22 +118,6 @@ def test_graphql_and_binary_bodies_and_a_sessions_cookies_arrive_as_written(proj
     assert len(numbers) > 2
     assert all(twice == 2 * twice[: len(twice) // 2] for twice in numbers)
     assert not any("x-slot" in head for _, head, _ in seen)
-
-
-@pytest.mark.parametrize(
-    ("headers", "path", "sent"),
-    [
-        (["a=1", "a=2"], "/", "a=2"),
-        (["a=1", "a=; Expires=Thu, 01 Jan 1970 00:00:00 GMT"], "/", ""),
-        (["a=1", "a=; expires=Thu, 01-Jan-1970 00:00:01 GMT", "a=3; Secure"], "/", "a=3"),
-        (["a=1; Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT"], "/", "a=1"),
-        (["a=1; Expires=Fri, 31 Dec 9999 23:59:59 GMT"], "/", "a=1"),
-        (["a=1; Path=/", "b=x=y; Path=/api"], "/api/cart?x", "b=x=y; a=1"),
-        (["a=1; Path=/api"], "/apiary", ""),
-    ],
-)
-def test_cookies_are_kept_as_a_browser_keeps_them(headers, path, sent):
-    assert header_for(jar_of(headers), path) == sent
 
 
 @given(st.lists(st.integers(0, 3), max_size=4), st.randoms(use_true_random=False))

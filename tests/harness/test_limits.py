@@ -21,7 +21,7 @@ from scalelab.hosts import linux, reaper
 from scalelab.hosts import workspace as workspaces
 from scalelab.load import limits
 from scalelab.load.plan import make_plan
-from scalelab.load.wrk import launch_wrk
+from scalelab.load.wrk import Destination, launch_wrk
 
 
 def test_the_cap_on_connections_is_lifted_for_a_slow_service(project):
@@ -103,7 +103,9 @@ def test_the_recorder_reports_a_write_that_fails(tmp_path):
     (tmp_path / "events").symlink_to("/dev/full")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-        launch = launch_wrk(plan, port, tmp_path, False, frozenset(), port)
+        launch = launch_wrk(
+            plan, Destination(port, tmp_path, tmp_path / "sessions", tmp_path), tmp_path, False, frozenset(), port
+        )
         code = subprocess.run(launch.command, env=launch.env, timeout=60).returncode
     assert code == 74
 
@@ -121,7 +123,9 @@ def test_a_folder_in_memory_is_known_by_its_mount():
 def test_a_long_load_with_a_large_numbered_body_needs_little_room(tmp_path):
     load = Load(path="/", method="PUT", body="x" * 200_000 + "{n}", rate_rps=1, duration_s=3600)
     tracemalloc.start()
-    launch = launch_wrk(make_plan(load, 1), 1, tmp_path, False, frozenset(), 1)
+    launch = launch_wrk(
+        make_plan(load, 1), Destination(1, tmp_path, tmp_path / "sessions", tmp_path), tmp_path, False, frozenset(), 1
+    )
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert max(peak_bytes, np.sum([path.stat().st_size for path in tmp_path.iterdir()])) < 5_000_000

@@ -60,6 +60,6 @@ def test_keys_follow_their_distribution(keys, shares):
 def test_the_mix_follows_its_weights_and_a_duplicate_is_the_same_request():
     mix = (Request(path="/a"), Request(path="/{n}/{key}", weight=3, duplicate_share=0.2))
     plan = planned(path="", requests=mix)
-    orders = list(zip(plan.number[plan.kind == 1], plan.key[plan.kind == 1], strict=True))
+    orders = list(zip(plan.number[plan.flow == 1], plan.key[plan.flow == 1], strict=True))
     assert len(orders) / 20_000 == pytest.approx(0.75, abs=0.015)
     assert len(set(orders)) == len({number for number, _ in orders}) == pytest.approx(0.8 * len(orders), rel=0.02)

@@ -12,8 +12,9 @@ from scalelab.definition.reading import read_experiment
 from scalelab.errors import CannotMeasure
 from scalelab.hosts import reaper
 from scalelab.load import limits, wrk
+from scalelab.load.generator import Needs
 from scalelab.load.plan import make_plan
-from scalelab.load.recording import Needs, Recording
+from scalelab.load.recording import Recording
 from scalelab.run.trial import Driver, with_retries
 from scalelab.stack.stack import Stack, StackOptions
 
@@ -123,18 +124,20 @@ def test_text_from_the_file_arrives_as_it_was_written(start, tmp_path):
 def test_a_generator_that_is_held_up_makes_the_trial_invalid(start, workspace, tmp_path):
     with start("echo", "rate_rps = 100\nduration_s = 1.5") as stack:
         plan = make_plan(stack.arm.load, 1)
-        with Recording(workspace, plan, stack.port, tmp_path, Needs()) as recording:
+        to = wrk.Destination(stack.port, tmp_path, tmp_path / "sessions", tmp_path)
+        with Recording(workspace, plan, to, Needs()) as recording:
             time.sleep(0.2)
-            reaper.signal_group(recording._wrk.pid, signal.SIGSTOP)
+            reaper.signal_group(recording.wrk.pid, signal.SIGSTOP)
             time.sleep(0.6)
-            reaper.signal_group(recording._wrk.pid, signal.SIGCONT)
+            reaper.signal_group(recording.wrk.pid, signal.SIGCONT)
             while not recording.is_over():
                 time.sleep(0.05)
             assert "fell behind" in recording.finish().limit.reason
 
 
 def test_a_broken_script_is_an_error_and_not_an_empty_success(start, tmp_path, monkeypatch):
-    (tmp_path / "recorder.lua").write_text("function init() os.exit(0) end")
+    (tmp_path / "lua").mkdir()
+    (tmp_path / "lua/recorder.lua").write_text("function init() os.exit(0) end")
     monkeypatch.setattr(wrk.resources, "files", lambda package: tmp_path)
     with start("echo", "rate_rps = 10\nduration_s = 0.2") as stack, pytest.raises(CannotMeasure, match="did not begin"):
         Driver(stack).observe(stack.arm, seed=1)
@@ -145,7 +148,7 @@ def test_a_process_that_dies_unasked_makes_the_trial_invalid(start):
         start("echo", "rate_rps = 10\nduration_s = 5") as stack,
         pytest.raises(CannotMeasure, match="api-1 was killed"),
     ):
-        Driver(stack, lambda: reaper.signal_group(stack.processes["api-1"].pid, signal.SIGKILL)).observe(stack.arm, 1)
+        Driver(stack, lambda _: reaper.signal_group(stack.processes["api-1"].pid, signal.SIGKILL)).observe(stack.arm, 1)
 
 
 def test_a_cold_first_request_may_miss_the_deadline(check):

@@ -145,6 +145,18 @@ def test_results_of_format_1_open_whole(tmp_path):
     assert "stack_cpu_us_per_request has another meaning" in done.stdout
 
 
+def test_results_of_format_2_open_whole(tmp_path):
+    results = ResultStore(ROOT / "tests/data/v2").results().values()
+    assert len(results) == 4
+    for result in results:
+        assert json.loads(encode_trials(result.trials)) == json.loads(result.trials_bytes)
+        assert summarise(result.trials) == result.summary
+    assert scalelab("report", "--results", ROOT / "tests/data/v2", cwd=tmp_path).returncode == 0
+    released = next(one for one in results if one.summary.experiment == "sessions").trials
+    experiment = read_experiment(LAB.experiments / "sessions.toml")
+    assert (experiment.definition, experiment.metadata) == (released.definition, released.metadata)
+
+
 def test_a_released_experiment_keeps_its_definition():
     released = json.loads((ROOT / "tests/data/v1/amd-epyc-2c-apt/baseline.json").read_text())
     assert read_experiment(LAB.experiments / "baseline.toml").definition == released["definition"]

@@ -1,28 +1,30 @@
 """Boil a trial's evidence down to the record that is stored."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 
 from scalelab.analysis.evidence import Evidence
-from scalelab.analysis.figures import cpu_share, measure
-from scalelab.analysis.history import OK, Floats, History, Window, inside
+from scalelab.analysis.figures import cpu_share, measure, view_of
+from scalelab.analysis.history import NO_TEXT, OK, Floats, History, Window, inside
 from scalelab.analysis.statistics import significant
 from scalelab.definition.faults import replica
 from scalelab.definition.metrics import OUTCOMES, TIMED, Figure
-from scalelab.results.format import BUCKET_GROWTH, Failure, Machine, Timeline, Trial
+from scalelab.results.format import BUCKET_GROWTH, Failure, Machine, RequestCounts, Timeline, Trial
 
 STEPS_S = (0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60)
 MAX_STEPS = 60
 
 
-def digest(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Window], trial: Trial) -> Trial:
+def digest(
+    evidence: Evidence, figures: Sequence[Figure], phases: dict[str, Window], trial: Trial, *, by_request: bool = False
+) -> Trial:
     """`trial` holds what is known without the evidence: its arm, round, seed and send lag, and why it is invalid."""
     measured = measure(evidence, figures, phases)
     history, window = evidence.history, (0, evidence.load.measured_s)
-    due = inside(history.due_s, window)
+    due = history.measured(window[1])
     replied = due & ~np.isnan(history.done_s)
     latencies_ms = {name: history.latency_ms(replied & history.ended(name)) for name in TIMED if name in OUTCOMES}
     replies = np.bincount(history.replica[due], minlength=evidence.replicas + 1)
@@ -37,7 +39,12 @@ def digest(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Wind
         sample_sizes=measured.sample_sizes,
         failures=failures_in(evidence),
         machine=Machine(significant(probe_us, 4), significant(cpu_share(evidence))) if probe_us else None,
-        counts={name: int((due & history.ended(name)).sum()) for name in OUTCOMES},
+        counts={
+            name: int((due & history.ended(name)).sum())
+            for name in OUTCOMES
+            if name != "skipped" or evidence.load.flows
+        },
+        requests=dict(requests_in(evidence)) if by_request else {},
         histograms={name: _histogram(values) for name, values in latencies_ms.items() if len(values)},
         timeline=_timeline(history, window[1]),
         spread={replica(n).name: int(count) for n, count in enumerate(replies) if n}
@@ -47,12 +54,42 @@ def digest(evidence: Evidence, figures: Iterable[Figure], phases: dict[str, Wind
 
 
 def failures_in(evidence: Evidence) -> list[Failure]:
-    """The measured requests that were not `ok`, counted by name, outcome and status."""
-    history, names = evidence.history, evidence.load.names
-    bad = inside(history.due_s, (0, evidence.load.measured_s)) & (history.outcome != OK)
-    kinds = np.column_stack([history.kind[bad], history.outcome[bad], history.status[bad]])
+    """The measured requests that were not `ok`, counted by name, outcome, status and reason."""
+    history, names, mix = evidence.history, evidence.load.names, evidence.load.mix
+    bad = history.measured(evidence.load.measured_s) & (history.outcome != OK)
+    cause = np.zeros_like(history.outcome) if history.cause is None else history.cause
+
+    def reason(kind: int, cause: int) -> str:
+        if cause in (0, NO_TEXT):
+            return "no expect_text" if cause else ""
+        return f"no value for `{list(mix[kind].save)[cause - 1]}`"
+
+    kinds = np.column_stack([history.kind[bad], history.outcome[bad], history.status[bad], cause[bad]])
     found = zip(*(column.tolist() for column in np.unique(kinds, axis=0, return_counts=True)), strict=True)
-    return [Failure(names[kind], OUTCOMES[outcome], status or None, count) for (kind, outcome, status), count in found]
+    return [
+        Failure(names[kind], OUTCOMES[outcome], status or None, count, reason(kind, cause))
+        for (kind, outcome, status, cause), count in found
+    ]
+
+
+def requests_in(evidence: Evidence) -> Iterator[tuple[str, RequestCounts]]:
+    load, names = evidence.load, evidence.load.names
+    listed = [(name, "") for name in names[: len(load.single_requests)]]
+    for flow, kinds in load.flow_kinds.items():
+        listed += [(flow, ""), *((names[kind], flow) for kind in kinds)]
+    for name, flow in listed:
+        view = view_of(evidence, Figure("requests", request=name), {})
+        history = view.evidence.history
+        outcomes = np.bincount(history.outcome[view.due], minlength=len(OUTCOMES)).tolist()
+        statuses = [] if name in load.flow_kinds else np.bincount(history.status[view.due]).tolist()
+        yield (
+            name,
+            RequestCounts(
+                outcomes={outcome: count for outcome, count in zip(OUTCOMES, outcomes, strict=True) if count},
+                statuses={status: count for status, count in enumerate(statuses) if status and count},
+                flow=flow,
+            ),
+        )
 
 
 def _histogram(latencies_ms: Floats) -> list[int]:

@@ -10,7 +10,7 @@ from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import View, view_of
 from scalelab.analysis.history import OK, Window
 from scalelab.definition.metrics import OUTCOMES, Figure, metric_of
-from scalelab.definition.workload import fill
+from scalelab.definition.workload import Step, fill
 from scalelab.plugin import lab
 
 MAX_REQUESTS_SHOWN = 6
@@ -28,7 +28,7 @@ def example_of(evidence: Evidence, figure: Figure, phases: dict[str, Window]) ->
     if metric.source == "own":
         example: Example | None = _of_own_metric(view)
     elif metric.is_outcome_share:
-        bad = view.due & (evidence.history.outcome != OK)
+        bad = view.due & (view.evidence.history.outcome != OK)
         example = Example("the first requests that were not ok", np.flatnonzero(bad).tolist()) if bad.any() else None
     else:
         find = lab().checkers().EXAMPLES.get(metric.name)
@@ -38,15 +38,19 @@ def example_of(evidence: Evidence, figure: Figure, phases: dict[str, Window]) ->
     faults = [f"  at {at_s:.3f} s: fault: {text}" for at_s, text in evidence.faults]
     return [
         example.text,
-        *(line for slot in example.slots[:MAX_REQUESTS_SHOWN] for line in _lines(evidence, slot)),
+        *(line for slot in example.slots[:MAX_REQUESTS_SHOWN] for line in _lines(view.evidence, slot)),
         *faults,
     ]
 
 
+def _mix(evidence: Evidence) -> Sequence[Step]:
+    return evidence.load.mix
+
+
 def sent(evidence: Evidence, slot: int) -> tuple[str, str, str]:
-    """The request line, the headers' values and the body."""
+    """The request line, the headers' values and the body. Placeholders but `{key}` and `{n}` stay as written."""
     history = evidence.history
-    request = evidence.load.mix[history.kind[slot]]
+    request = evidence.derived(_mix)[history.kind[slot]]
     texts = (request.line, " ".join(request.headers.values()), request.body)
     key, number = int(history.key[slot]), int(history.number[slot])
     line, headers, body = (fill(text, key, number) if request.placeholders else text for text in texts)

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from scalelab.analysis.evidence import Evidence
+from scalelab.analysis.flows import of_whole_flows
 from scalelab.analysis.history import OK, Counter, Integers, Mask, Window, inside
 from scalelab.definition.faults import SYSTEM_ROLES
 from scalelab.definition.metrics import OUTCOMES, PERCENTILES, TIMED, Figure, Metric, metric_of
@@ -43,13 +44,18 @@ class View:
 
     @cached_property
     def of_kind(self) -> Mask:
-        load, wanted = self.evidence.load, self.figure.request
-        chosen = [wanted in (None, request.name, name) for request, name in zip(load.mix, load.names, strict=True)]
-        return np.array(chosen)[self.evidence.history.kind]
+        history, wanted = self.evidence.history, self.figure.request
+        if wanted is None:
+            return np.ones(len(history.kind), dtype=bool)
+        kinds = self.evidence.derived(_kinds_by_name)[wanted]
+        of_kind: Mask = history.kind == kinds[0] if len(kinds) == 1 else np.isin(history.kind, kinds)
+        return of_kind
 
     @cached_property
     def due(self) -> Mask:
-        return self.of_kind & inside(self.evidence.history.due_s, self.window)
+        history = self.evidence.history
+        is_whole = self.window == (0, self.evidence.load.measured_s)
+        return self.of_kind & (self.evidence.derived(_measured) if is_whole else inside(history.due_s, self.window))
 
     @cached_property
     def completed(self) -> Mask:
@@ -84,7 +90,21 @@ class View:
         return np.bincount(replicas, minlength=self.evidence.replicas + 1)[1:]
 
 
+def _kinds_by_name(evidence: Evidence) -> dict[str, list[int]]:
+    """`request` stands for all the single requests that have no name."""
+    load = evidence.load
+    unnamed = [kind for kind, one in enumerate(load.single_requests) if one.name == "request"]
+    flows = {name: list(kinds) for name, kinds in load.flow_kinds.items()}
+    return {"request": unnamed} | {name: [kind] for kind, name in enumerate(load.names)} | flows
+
+
+def _measured(evidence: Evidence) -> Mask:
+    return evidence.history.measured(evidence.load.measured_s)
+
+
 def view_of(evidence: Evidence, figure: Figure, phases: dict[str, Window]) -> View:
+    if figure.request in evidence.load.flow_kinds:
+        evidence = evidence.derived(of_whole_flows)
     return View(evidence, figure, phases[figure.phase] if figure.phase else (0, evidence.load.measured_s))
 
 

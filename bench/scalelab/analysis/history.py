@@ -14,7 +14,9 @@ Integers = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 Window = tuple[float, float]
 
-OK, DEGRADED, REJECTED, FAILED, TIMED_OUT, UNSENT = range(len(OUTCOMES))
+OK, DEGRADED, REJECTED, FAILED, TIMED_OUT, UNSENT, SKIPPED = range(len(OUTCOMES))
+# Why a reply with the right status failed. A cause from 1 up is the place of a value that could not be saved.
+NO_TEXT, NO_SESSION_STATE = 254, 255
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,20 @@ class History:
     number: Integers
     session: Integers
     bodies: Mapping[int, bytes] = field(default_factory=dict)
+    cause: Integers | None = None
+    # Where there are flows: when a request's flow was due.
+    flow_due_s: Floats | None = None
+    # Where an element is a whole flow: the time between its replies and its next steps.
+    paused_s: Floats | None = None
+
+    def measured(self, duration_s: float) -> Mask:
+        """A flow that was due in the measured time counts with all its steps."""
+        return inside(self.due_s if self.flow_due_s is None else self.flow_due_s, (0, duration_s))
 
     def latency_ms(self, chosen: Mask) -> Floats:
         """From when the request was due. wrk's timer may fire up to 1 ms early, and then from when it was sent."""
-        return (self.done_s[chosen] - np.minimum(self.due_s[chosen], self.sent_s[chosen])) * 1000
+        latency_s = self.done_s[chosen] - np.minimum(self.due_s[chosen], self.sent_s[chosen])
+        return (latency_s if self.paused_s is None else latency_s - self.paused_s[chosen]) * 1000
 
     def ended(self, group: str) -> Mask:
         ended: Mask = self.outcome <= DEGRADED if group == "answered" else self.outcome == OUTCOMES.index(group)

@@ -20,6 +20,7 @@ UNKNOWN_CPU = (
     "a process ignores SIGCHLD, so the CPU time of its children is lost. "
     f"To count it, allow the kernel's counter: {linux.ALLOW_TASK_CLOCK}"
 )
+NOT_STARTED_HERE = "scalelab sees only the replies of a service at a URL"
 UNKNOWN_MEMORY = "a process does not let its memory be read"
 
 
@@ -29,7 +30,7 @@ class ProcessCollector:
         # The generator's own processes, once they run.
         self.generators: Sequence[Process] = ()
         self.saw_harness_stopped = False
-        self._missing: dict[str, str] = {}
+        self._missing = dict.fromkeys(("cpu_s", "peak_memory_bytes") if stack.arm.url else (), NOT_STARTED_HERE)
         self._samples: dict[str, tuple[list[float], list[float]]] = {}
         self._next_at = {"cpu": -math.inf, "memory": -math.inf}
         self._peak_bytes = 0

@@ -26,7 +26,9 @@ def analyse(name: str, run: Path | None, results: Path) -> Exit:
             "A run with --quick or --set does not count."
         )
     saved = [(trial_from(path, experiment, arms[histories.read_notes(path).trial.arm]), path) for path in paths]
-    trials = with_metadata(experiment.name, experiment.definition, experiment.metadata, "", [one for one, _ in saved])
+    trials = with_metadata(
+        experiment.name, experiment.definition, experiment.metadata, "", [one for one, _ in saved], experiment.arms[0]
+    )
     summary = summarise(trials)
     print_result(trials, summary, experiment.request_lines, examples=examples(experiment, summary, saved))
     # A run that failed or was interrupted leaves no history of its last trial.

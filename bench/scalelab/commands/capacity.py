@@ -1,6 +1,8 @@
 """`scalelab capacity`."""
 
 import math
+import os
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from scalelab.definition.reading import read_experiment
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput, CannotMeasure, Exit, HarnessFailed
 from scalelab.hosts.workspace import Workspace
+from scalelab.load.environment import secrets_of
 from scalelab.plugin import lab
 from scalelab.report.console import coloured, console, table
 from scalelab.report.progress import Progress
@@ -25,7 +28,7 @@ from scalelab.results.format import SCHEMA_VERSION, Capacity, Curve, Step, Trial
 from scalelab.results.runs import new_run_folder
 from scalelab.run.rounds import Runner
 from scalelab.stack import tools
-from scalelab.stack.testbed import testbed_name, versions
+from scalelab.stack.testbed import programs_for, testbed_name, versions
 
 # Long enough to show how far past the objective a rate is, and short enough not to wait out a whole queue.
 DEADLINE_IN_OBJECTIVES = 4
@@ -41,6 +44,7 @@ class CapacityOptions:
     assignments: tuple[str, ...]
     results: Path
     testbed: str | None
+    allowed_hosts: tuple[str, ...] = ()
 
 
 def capacity(name: str | None, options: CapacityOptions) -> Exit:
@@ -55,7 +59,10 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
     names = [arm.name for arm in experiments[0].arms]
     check_name(options.arm or names[-1], names, "arm", "--arm")
     arms = [experiment.arms[names.index(options.arm or names[-1])] for experiment in experiments]
-    tools.fetch(*tools.MEASURING)
+    secrets_of(arms[0].load, os.environ)
+    if arms[0].url:
+        arms[0].url.check_allowed(options.allowed_hosts)
+    tools.fetch(*programs_for(arms[0]))
     testbed, folder = testbed_name(options.testbed), new_run_folder(options.results, "capacity")
     with Workspace() as workspace:
         progress = Progress()
@@ -69,13 +76,13 @@ def capacity(name: str | None, options: CapacityOptions) -> Exit:
         ok_share=options.ok_share,
         step_s=options.step_s,
         curves=curves,
-        tools=versions(of_lab=not arms[0].own),
+        tools=versions(arms[0]),
     )
     # As with `run`, a result with changed settings, or one that found nothing, replaces no reviewed file.
     found = all(curve.capacity_rps for curve in curves)
     saved = (options.results if found and not changes else folder) / testbed / "capacity" / f"{result.experiment}.json"
     write_atomically(saved, encode_indented(result))
-    _print(result)
+    _print(result, started_here=not arms[0].url)
     print(f"Saved: {saved}")
     return Exit.PASSED if found else Exit.NOT_MEASURED
 
@@ -93,7 +100,10 @@ def _curve(runner: Runner, progress: Progress, arm: Arm, options: CapacityOption
         faults = tuple(fault for fault in arm.faults if fault.at_s is None and fault.action != "add")
         probe = replace(arm, name=f"{replicas}x", load=load, faults=faults, figures=tuple(map(Figure, STANDARD)))
         tries: list[Trial] = []
-        with progress.step(f"{replicas} replica(s) at {rate_rps:g} a second"):
+        if arm.url and steps and not steps[-1].holds:
+            # It is not started afresh, so it may still be working off the step that it missed.
+            time.sleep(options.step_s)
+        with progress.step(f"{'The service' if arm.url else f'{replicas} replica(s)'} at {rate_rps:g} a second"):
             try:
                 runner.measure(
                     probe, Trial(arm=probe.name, round=len(steps) + len(generator_limits), seed=1), tries.append
@@ -130,7 +140,7 @@ def _curve(runner: Runner, progress: Progress, arm: Arm, options: CapacityOption
     )
 
 
-def _print(result: Capacity) -> None:
+def _print(result: Capacity, *, started_here: bool) -> None:
     out = console()
     objective = f"p99 within {amount(result.p99_ms, 'ms')} and {amount(result.ok_share, 'share')} ok"
     for curve in result.curves:
@@ -146,7 +156,8 @@ def _print(result: Capacity) -> None:
         )
         theory = f" Theory says {amount(curve.theory_rps, '/s')}." if curve.theory_rps else ""
         limit = " The harness could not go higher." if curve.lower_bound else ""
-        out.print("", rows, "", f"{curve.replicas} replica(s): {found} holds {objective}.{theory}{limit}", sep="\n")
+        subject = f"{curve.replicas} replica(s)" if started_here else "The service"
+        out.print("", rows, "", f"{subject}: {found} holds {objective}.{theory}{limit}", sep="\n")
         made, needed = curve.capacity_rps * result.step_s, requests_to_show(max(1 - result.ok_share, 1e-6))
         if 0 < made < needed:
             out.print(f"That step made {made:,.0f} requests. To show that share of all requests takes {needed:,}.")

@@ -38,6 +38,8 @@ def show(name: str) -> None:
         for heading, names in (("Processes", tables.processes), ("Metrics", tables.declared)):
             if names:
                 print(f"\n{heading}:", ", ".join(names))
+    for table_name, one in {name: one for arm in experiment.arms for name, one in arm.load.data.items()}.items():
+        print(printable(f"\nData {table_name}: {one.count:,} rows of {', '.join(one.columns)}; draw {one.source.draw}"))
     if experiment.phases:
         print("\nPhases:", ", ".join(f"{n} {a:g} to {b:g} s" for n, (a, b) in experiment.phases.items()))
     if experiment.claims:

@@ -93,7 +93,7 @@ def _findings(states: list[BenchmarkState], commit: str, spent_s: float) -> Find
             findings += [finding_of(benchmark.name, change, _note_on(change, state)) for change in state.changes]
         notes += [f"{benchmark.name}: {note}." for note in benchmark.notes]
         for side, failures in benchmark.failures.items():
-            listed = "; ".join(failure_in_words(*kind, count) for kind, count in failures.most_common(10))
+            listed = "; ".join(failure_in_words(kind, count) for kind, count in failures.most_common(10))
             notes += [f"{benchmark.name}: on the {side}, {listed}."] if failures else []
     findings.sort(key=lambda finding: VERDICTS.index(finding.verdict))
     verdict = worst(state.verdict for state in states)

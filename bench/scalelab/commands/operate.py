@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from scalelab.definition.calls import as_text
 from scalelab.definition.conversion import check_name, convert
-from scalelab.definition.experiment import as_text
 from scalelab.definition.faults import Fault
 from scalelab.definition.settings import parse_assignments
 from scalelab.errors import BadInput

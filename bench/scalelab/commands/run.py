@@ -29,9 +29,9 @@ from scalelab.results.format import Summary, Trials
 from scalelab.results.runs import new_run_folder
 from scalelab.results.snapshots import Snapshots
 from scalelab.run.analysing import examples
-from scalelab.run.rounds import Runner, expected_s
+from scalelab.run.rounds import Runner, check_ready_to_run, expected_s
 from scalelab.stack import tools
-from scalelab.stack.testbed import testbed_name
+from scalelab.stack.testbed import programs_for, testbed_name
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class RunOptions:
     assignments: tuple[str, ...] = ()
     watch: bool = False
     junit: Path | None = None
+    allowed_hosts: tuple[str, ...] = ()
 
     @property
     def reviewable(self) -> bool:
@@ -95,7 +96,9 @@ def share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
 
 
 def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) -> Exit:
-    tools.fetch(*tools.MEASURING)
+    for experiment in experiments:
+        check_ready_to_run(experiment, options.allowed_hosts)
+    tools.fetch(*dict.fromkeys(name for experiment in experiments for name in programs_for(experiment.arms[0])))
     testbed = testbed_name(options.testbed)
     microbenchmarks = [lab().microbenchmarks()] if micro else []
     names = [*(experiment.name for experiment in experiments), *(one.NAME for one in microbenchmarks)]

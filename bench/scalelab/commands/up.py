@@ -89,6 +89,8 @@ def _chosen(name: str | None, arm_name: str | None, changes: dict[str, Any]) -> 
     arms = {arm.name: arm for arm in experiment.arms}
     check_name(chosen := arm_name or experiment.arms[-1].name, arms, "arm", "--arm")
     arm = arms[chosen]
+    if arm.url:
+        raise BadInput(f"`{experiment.name}` has a `url`, so there is nothing to start. Use: scalelab run")
     load = msgspec.structs.replace(arm.load, deadline_ms=max(REQUEST_TIMEOUT_MS, arm.load.deadline_ms))
     # With proxies from the start, a user's stores take every fault.
     settings = resolve(arm.settings.named | {"proxies": True} | changes, own=True) if arm.own else arm.settings

@@ -8,13 +8,16 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from scalelab.definition.calls import Name, ValueName, as_text
 from scalelab.definition.claims import WrittenClaim, WrittenFigure
 from scalelab.definition.conversion import Record, hash_of
+from scalelab.definition.data import Data
 from scalelab.definition.faults import Fault, Target
 from scalelab.definition.metrics import Figure, Metric
 from scalelab.definition.settings import Settings
 from scalelab.definition.system import Environment, OwnMetric, OwnProcess, OwnSystem, Service, Word
-from scalelab.definition.workload import MAX_DURATION_S, Load, Name
+from scalelab.definition.url import Url
+from scalelab.definition.workload import MAX_DURATION_S, Load
 from scalelab.plugin import lab
 from scalelab.results.format import Claim, Metadata, Timing
 
@@ -30,6 +33,7 @@ class ArmExtras(Record, frozen=True, kw_only=True):
 
     env: Environment = {}
     args: tuple[Word, ...] = ()
+    url: str = ""
     load: dict[str, Any] = {}
     faults: Annotated[tuple[Fault, ...], Meta(max_length=MAX_FAULTS)] = ()
     description: Annotated[str, Meta(max_length=500)] = ""
@@ -50,6 +54,7 @@ class ExperimentFile(Record, frozen=True, kw_only=True):
     service: Service | None = None
     processes: Annotated[dict[Name, OwnProcess], Meta(max_length=MAX_PROCESSES)] = {}
     metrics: Annotated[dict[MetricName, OwnMetric], Meta(max_length=30)] = {}
+    data: Annotated[dict[ValueName, Data], Meta(max_length=200)] = {}
     gate: Gate = Gate()
     settings: dict[str, Any] = {}
     replica: dict[Annotated[int, Meta(ge=1)], dict[str, Any]] = {}
@@ -74,6 +79,8 @@ class Arm:
     env: Environment = field(default_factory=dict)
     args: tuple[str, ...] = ()
     description: str = ""
+    # Of a service that already runs.
+    url: Url | None = None
 
     @cached_property
     def own(self) -> OwnSystem | None:
@@ -81,7 +88,14 @@ class Arm:
         if self.tables is None:
             return None
         edit, service = msgspec.structs.replace, self.tables.service
+        if self.url:
+            return edit(self.tables, service=edit(service, url=self.url.origin, env=service.env | self.env))
         return edit(self.tables, service=edit(service, command=service.command + self.args, env=service.env | self.env))
+
+    @property
+    def by_request(self) -> bool:
+        """Its results are broken down by request unasked. The lab's claims name the requests that they are about."""
+        return self.own is not None or bool(self.load.flows)
 
     @property
     def declared(self) -> dict[str, Metric]:
@@ -91,9 +105,13 @@ class Arm:
     def workload(self) -> str:
         """A hash of what this arm asks of the service. How the service is built and started is part of its code."""
         edit, load = msgspec.structs.replace, self.load
-        mix = tuple(edit(request, name="request", expect_status=(), expect_text="") for request in load.mix)
+        mix = tuple(edit(request, name="request", expect_status=(), expect_text="") for request in load.single_requests)
         stages = load.stages or (edit(load.all_stages[0], duration_s=1),)
-        asked = [mix, stages, load.think_ms, load.arrivals, load.keys, load.sessions, load.connections]
+        asked: list[object] = [mix, stages, load.think_ms, load.arrivals, load.keys, load.sessions, load.connections]
+        for flow in load.all_flows[len(mix) :]:
+            steps = tuple(edit(step, name=None, expect_status=(), expect_text="") for step in flow.steps)
+            asked.append(edit(flow, name="flow", steps=steps))
+        asked += [{name: table.identity} for name, table in load.data.items()]
         return hash_of([self.settings.named, asked, self.faults, self.env, self.args, self.by_replica])
 
     @property
@@ -112,12 +130,6 @@ class Arm:
         shown |= {f"env.{name}": "(set)" for name in self.env} | ({"args": "(set)"} if self.args else {})
         shown |= {"description": self.description} if self.description else {}
         return shown | ({"faults": ", ".join(map(str, self.faults))} if self.faults else {})
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    return f"{value:.15g}" if isinstance(value, float) else msgspec.json.encode(value).decode()
 
 
 @dataclass(frozen=True)
@@ -156,7 +168,10 @@ class Experiment:
     @property
     def definition(self) -> str:
         """A hash of all that shapes the measurements."""
-        arms = [(a.name, a.settings.named, a.load, a.faults, a.own and a.own.service, a.by_replica) for a in self.arms]
+        arms = [
+            (arm.name, arm.settings.named, _portable(arm.load), arm.faults, arm.own and arm.own.service, arm.by_replica)
+            for arm in self.arms
+        ]
         tables = self.arms[0].tables
         metrics = {name: metric.definition for name, metric in self.arms[0].declared.items()}
         return hash_of(
@@ -179,3 +194,10 @@ class Experiment:
 
         phases = {name: (start * scale, end * scale) for name, (start, end) in self.phases.items()}
         return replace(self, rounds=1, phases=phases, arms=tuple(map(shrink, self.arms)))
+
+
+def _portable(load: Load) -> object:
+    """Without the paths of its data files."""
+    if not load.data:
+        return load
+    return [msgspec.structs.replace(load, data={}), {name: table.identity for name, table in load.data.items()}]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from scalelab.plugin import lab
 
-OUTCOMES = ("ok", "degraded", "rejected", "failed", "timed_out", "unsent")
+OUTCOMES = ("ok", "degraded", "rejected", "failed", "timed_out", "unsent", "skipped")
 # The groups of outcomes that have a latency. `answered` is `ok` and `degraded` together.
 TIMED = ("ok", "degraded", "answered", "rejected", "failed")
 PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1.0}
@@ -102,7 +102,10 @@ METRICS = {
 }
 # Measured unasked for a user's own service.
 USAGE = ("cpu_us_per_request", "memory_mb")
-STANDARD = ("goodput_rps", "ok_p50_ms", "ok_p95_ms", "ok_p99_ms", *(f"{outcome}_share" for outcome in OUTCOMES))
+# `skipped_share` joins these where there are flows.
+STANDARD = ("goodput_rps", "ok_p50_ms", "ok_p95_ms", "ok_p99_ms", *(f"{outcome}_share" for outcome in OUTCOMES[:-1]))
+# For each of its named requests, steps and flows.
+BY_REQUEST = ("ok_p50_ms", "ok_p95_ms", "ok_p99_ms", "ok_share")
 
 
 class Figure(NamedTuple):

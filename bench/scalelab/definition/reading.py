@@ -5,24 +5,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from scalelab.definition import checks
 from scalelab.definition.claims import resolve_claim, share_guards
 from scalelab.definition.conversion import check_name, convert, read_toml
+from scalelab.definition.data import Table, read_table
 from scalelab.definition.experiment import Arm, ArmExtras, Experiment, ExperimentFile
+from scalelab.definition.load_checks import check_path
+from scalelab.definition.load_reading import LoadReader
 from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE
-from scalelab.definition.metrics import METRICS, STANDARD, USAGE, Figure
+from scalelab.definition.metrics import BY_REQUEST, METRICS, STANDARD, USAGE, Figure
+from scalelab.definition.placeholders import BUILT_IN, ENV
 from scalelab.definition.settings import GENERAL, every_part, keys_of, resolve
 from scalelab.definition.system import OwnSystem
-from scalelab.definition.workload import MAX_BODY_BYTES, Call, Load
+from scalelab.definition.url import parse_url
 from scalelab.errors import BadInput, printable
 from scalelab.plugin import lab
-
-C = TypeVar("C", bound=Call)
-PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
 
 
 def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
@@ -31,19 +32,20 @@ def read_experiment(path: Path, changes: Mapping[str, Any] | None = None) -> Exp
     try:
         if not EXPERIMENT_NAME.fullmatch(unicodedata.normalize("NFC", path.stem)):
             raise BadInput(NAME_RULE)
-        return _resolve(path, written, changes or {})
+        return resolve_experiment(path, written, changes or {})
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) -> Experiment:
+def resolve_experiment(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) -> Experiment:
     own = _own_system(written)
+    for name in written.data.keys() & {*BUILT_IN, ENV}:
+        raise BadInput(f"data.{name}: {{{name}}} has a meaning already. Choose another name.")
+    data = {name: read_table(one, path.parent, f"data.{name}") for name, one in written.data.items()}
     tables = written.arms or {"default": {}}
-    arms = {name: _arm(name, table, written, own, changes, path.parent) for name, table in tables.items()}
+    arms = {name: _arm(name, table, written, own, changes, path.parent, data) for name, table in tables.items()}
     declared = {name: metric for arm in arms.values() for name, metric in arm.declared.items()}
-    queries = ["db_queries_per_request"] if own and "postgres" in own.service.needs else []
-    unasked = (*STANDARD, *USAGE, *queries) if own else STANDARD
-    figures = {name: dict.fromkeys(map(Figure, (*unasked, *arm.declared))) for name, arm in arms.items()}
+    figures = {name: dict.fromkeys(_unasked(arm)) for name, arm in arms.items()}
 
     def want(figure: Figure, arm: str, where: str) -> None:
         checks.check_figure(figure, arms[arm], written.phases, where)
@@ -86,6 +88,14 @@ def _resolve(path: Path, written: ExperimentFile, changes: Mapping[str, Any]) ->
     )
 
 
+def _unasked(arm: Arm) -> list[Figure]:
+    metrics = [*STANDARD, *(["skipped_share"] if arm.load.flows else [])]
+    if arm.own:
+        metrics += [*USAGE, *(["db_queries_per_request"] if "postgres" in arm.own.service.needs else []), *arm.declared]
+    names = [*arm.load.names, *arm.load.flow_kinds] if arm.by_request and (arm.load.requests or arm.load.flows) else []
+    return [*map(Figure, metrics), *(Figure(metric, request=name) for name in names for metric in BY_REQUEST)]
+
+
 def _own_system(written: ExperimentFile) -> OwnSystem | None:
     if written.service is None:
         if written.processes or written.metrics:
@@ -96,7 +106,7 @@ def _own_system(written: ExperimentFile) -> OwnSystem | None:
     paths = {f"processes.{name}.ready": one.ready for name, one in own.processes.items() if isinstance(one.ready, str)}
     paths |= {f"metrics.{name}.endpoint": metric.endpoint for name, metric in own.metrics.items()}
     for where, path in {"service.ready": own.service.ready, **paths}.items():
-        checks.check_path(path, where)
+        check_path(path, where)
     taken = {*METRICS, "drain_s", *msgspec.structs.replace(own, metrics={}).declared}
     for name in taken & own.metrics.keys():
         raise BadInput(f"metrics.{name}: scalelab has a metric of this name. Choose another.")
@@ -114,9 +124,10 @@ def _arm(
     own: OwnSystem | None,
     changes: Mapping[str, Any],
     folder: Path,
+    data: Mapping[str, Table],
 ) -> Arm:
     where, known = f"arms.{name}", keys_of(GENERAL if own else every_part())
-    extra_keys = [key for key in ArmExtras.__struct_fields__ if own or key not in ("env", "args")]
+    extra_keys = [key for key in ArmExtras.__struct_fields__ if own or key not in ("env", "args", "url")]
     for key in table:
         check_name(key, [*known, *extra_keys], "key", where)
     extras = convert({key: value for key, value in table.items() if key in extra_keys}, ArmExtras, where)
@@ -137,16 +148,21 @@ def _arm(
         for key in differences:
             check_name(key, keys_of([lab().replica_settings]), "setting", f"replica.{number}")
         by_replica[number] = resolve(differences, f"replica.{number}").named
+    if extras.url and not (own and own.service.url):
+        raise BadInput(f"{where}.url: it takes the place of service.url, and there is none.")
+    url = extras.url or (own and own.service.url)
+    reader = LoadReader(folder, data, parse_url(url, f"{where}.url" if extras.url else "service.url") if url else None)
     arm = Arm(
         name,
         settings,
-        _load(written.load, extras.load, where, folder),
+        reader.read(written.load, extras.load, where),
         tuple(faults),
         own,
         by_replica,
         env=extras.env,
         args=extras.args,
         description=_one_line(extras.description),
+        url=reader.url,
     )
     checks.check_faults(arm)
     if arm.own and (arm.env or arm.args):
@@ -159,33 +175,3 @@ def _arm(
 
 def _own_faults(name: str, table: dict[str, Any]) -> tuple[Any, ...]:
     return convert({"faults": table.get("faults", [])}, ArmExtras, f"arms.{name}").faults
-
-
-def _load(common: dict[str, Any], own: dict[str, Any], arm_where: str, folder: Path) -> Load:
-    convert(common, Load, "load")
-    # An arm that sets its own pace replaces the common one.
-    replaced = {key for pace, others in PACE_KEYS.items() if pace in own for key in others}
-    replaced |= {"rate_rps", "users", "duration_s"} if "stages" in own else set()
-    where = f"{arm_where}.load" if own else "load"
-    load = convert({key: value for key, value in common.items() if key not in replaced} | own, Load, where)
-    checks.check_load(load, where)
-    given = [request["name"] for request in (common | own).get("requests", ()) if "name" in request]
-    if repeated := next((name for names in (given, load.names) for name in names if names.count(name) > 1), None):
-        raise BadInput(f"{where}.requests: two are named `{repeated}`.")
-    return msgspec.structs.replace(
-        _with_body(load, folder, where),
-        requests=tuple(_with_body(request, folder, f"{where}.requests") for request in load.requests),
-        sessions=load.sessions and _with_body(load.sessions, folder, f"{where}.sessions"),
-    )
-
-
-def _with_body(call: C, folder: Path, where: str) -> C:
-    if not call.body_file:
-        return call
-    path = folder / call.body_file
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_BODY_BYTES:
-            raise BadInput(f"{where}.body_file: {path} is not a file of at most {MAX_BODY_BYTES:,} bytes.")
-        return msgspec.structs.replace(call, body_file="", body_base64=path.read_bytes())
-    except OSError as error:
-        raise BadInput(f"{where}.body_file: {path}: {error.strerror}") from None

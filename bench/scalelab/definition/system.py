@@ -32,7 +32,10 @@ RESERVED = re.compile(
 
 
 class Service(Record, frozen=True, kw_only=True):
-    command: Command
+    command: tuple[Word, ...] = ()
+    # In place of `command`: one that already runs, and the certificates that it is verified by.
+    url: str = ""
+    ca_file: Word = ""
     folder: Word = "."
     ready: str = "/"
     ready_timeout_s: Timeout = 30
@@ -118,6 +121,7 @@ class OwnSystem(Record, frozen=True, kw_only=True):
         return order
 
     def check(self) -> None:
+        self._check_service()
         for name, process in self.processes.items():
             if RESERVED.fullmatch(name):
                 raise BadInput(f"processes.{name}: scalelab uses this name itself. Choose another.")
@@ -136,6 +140,20 @@ class OwnSystem(Record, frozen=True, kw_only=True):
             self.check_metric(metric, f"metrics.{name}")
         for where, found in self._placeholders():
             self._check_address(found, where)
+
+    def _check_service(self) -> None:
+        service = self.service
+        if bool(service.command) == bool(service.url):
+            raise BadInput("service: give a `command` that starts it, or else the `url` at which it runs.")
+        if service.ca_file and not service.url:
+            raise BadInput("service.ca_file: it goes with a `url`.")
+        started = {f"service.{key}": getattr(service, key) for key in ("needs", "build", "seed_once")}
+        started |= {f"metrics.{name}": not metric.command for name, metric in self.metrics.items()}
+        for where in (where for where, given in {**started, "processes": self.processes}.items() if given):
+            if service.url:
+                raise BadInput(
+                    f"{where}: with a `url` scalelab starts no server. Only `seed` and a metric's `command` run."
+                )
 
     def check_metric(self, metric: OwnMetric, where: str) -> None:
         if sum(map(bool, (metric.sql, metric.prometheus, metric.command))) != 1:

@@ -38,7 +38,7 @@ class Criteria:
         }
         self.tolerances |= {key: cpu_tolerance for key in self.tolerances if cpu_tolerance and key in CPU_TIMES}
         # The percentiles of a mix hide a request that is rare.
-        names = arm.load.names if len(arm.load.names) > 1 else []
+        names = [*arm.load.names, *arm.load.flow_kinds] if len(arm.load.names) > 1 else []
         self.tolerances |= {Figure("ok_p50_ms", request=name).key: chosen.get("ok_p50_ms") for name in names}
 
         judged = [figure_of(key) for key in self.tolerances]

@@ -15,7 +15,6 @@ from random import Random
 import msgspec
 
 from scalelab.analysis.digest import failures_in
-from scalelab.analysis.history import inside
 from scalelab.analysis.sequential import Round
 from scalelab.definition.claims import MIN_ANSWERED_SHARE
 from scalelab.definition.experiment import Experiment
@@ -27,10 +26,10 @@ from scalelab.gate.runner import Outcome
 from scalelab.gate.sides import BaseBroken, BrokenInvariant, Side, SideFailed, blaming, on_both
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
+from scalelab.load.generator import Needs, StartBarrier
 from scalelab.load.limits import Limit
-from scalelab.load.recording import Needs, StartBarrier
 from scalelab.results import histories
-from scalelab.results.format import Trial
+from scalelab.results.format import Failure, Trial, tally
 from scalelab.run.building import build, build_key
 from scalelab.run.trial import Driver, Observation, with_retries
 from scalelab.stack.revision import Revision
@@ -54,7 +53,7 @@ class LoadBenchmark:
         alone_because: str = "",
     ) -> None:
         self.name, self.alone_because, self.notes = name, alone_because, list[str]()
-        self.failures: dict[str, Counter[tuple[str, str, int | None]]] = {side: Counter() for side in sides}
+        self.failures: dict[str, Counter[Failure]] = {side: Counter() for side in sides}
         self._criteria = Criteria(experiment, [side.arm for side in sides.values()], cpu_tolerance)
         self.tolerances, self.declared = self._criteria.tolerances, self._criteria.declared
         self._sides, self._checkout, self._needs = sides, checkout, Needs()
@@ -245,5 +244,5 @@ class LoadBenchmark:
 
     def _count(self, name: str, seen: Observation) -> int:
         """Note its failures, and return how many requests it was offered."""
-        self.failures[name].update({(f.request, f.outcome, f.status): f.count for f in failures_in(seen.evidence)})
-        return int(inside(seen.evidence.history.due_s, (0, self._load.measured_s)).sum())
+        self.failures[name] += tally(failures_in(seen.evidence))
+        return int(seen.evidence.history.measured(self._load.measured_s).sum())

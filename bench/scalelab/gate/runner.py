@@ -20,6 +20,7 @@ from scalelab.gate.sides import BaseBroken, BrokenInvariant, SideFailed
 from scalelab.hosts.workspace import Workspace
 from scalelab.load.limits import Limit
 from scalelab.report.progress import Progress
+from scalelab.results.format import Failure
 
 MAX_INVALID_IN_A_ROW = 5
 OUT_OF_TIME = "the budget ended before a round was measured. Raise --budget"
@@ -40,8 +41,8 @@ class Benchmark(Protocol):
     # Why it has no base, if it has none.
     alone_because: str
     notes: list[str]
-    # By side, then by request, outcome and status.
-    failures: dict[str, Counter[tuple[str, str, int | None]]]
+    # By side.
+    failures: dict[str, Counter[Failure]]
 
     def prepare(self, workspace: Workspace, logs: Path, until: float) -> None: ...
 

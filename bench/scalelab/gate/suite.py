@@ -47,7 +47,9 @@ class Suite:
         micro = [lab().microbenchmarks().NAME] if self.base.has_lab and self.head.has_lab else []
         if not (names or usual):
             raise BadInput(f"There is nothing to gate: no files in {OWN_FOLDER}/. Name a file, or run: scalelab init")
-        names = names or [*usual, *micro]
+        names = names or [*(name for name, pair in usual.items() if not self._is_of_a_url(pair)), *micro]
+        if not names:
+            raise BadInput("There is nothing to gate: each experiment has a `url`, and the gate needs a `command`.")
         pairs = []
         for name in names:
             if is_file_name(name):
@@ -59,6 +61,14 @@ class Suite:
         if set(micro) & set(names):
             benchmarks.append(lab().repository().microbenchmarks(self.base, self.head, self.cpu_tolerance))
         return benchmarks
+
+    def _is_of_a_url(self, pair: Pair) -> bool:
+        """The base decides, so that a change cannot take a benchmark out of the suite."""
+        copy, path = (self.base, pair[0]) if pair[0] else (self.head, pair[1])
+        try:
+            return path is not None and self._read(copy, path).arms[0].url is not None
+        except BadInput:
+            return False
 
     def _of_lab(self, *, gated_unasked: bool) -> dict[str, Pair]:
         in_base, in_head = (
@@ -143,6 +153,8 @@ class Suite:
         return benchmark
 
     def _side(self, copy: ScratchCopy, arm: Arm, path: Path) -> Side:
+        if arm.url or (arm.own and arm.own.service.url):
+            raise BadInput(f"{path} has a `url`. The gate runs both revisions itself, so it needs a `command`.")
         if arm.own is None and not copy.has_lab:
             raise BadInput(f"{path} has no [service], so it runs none of this repository's code.")
         folder = copy.root / path.parent / (arm.own.service.folder if arm.own else "")

@@ -30,6 +30,8 @@ WANTED_OPEN_FILES = 65_536
 
 class Workspace:
     def __enter__(self) -> Self:
+        # As the user gave it.
+        self.environment = dict(os.environ)
         for name in [name for name in os.environ if name.startswith(UNWANTED)]:
             del os.environ[name]
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

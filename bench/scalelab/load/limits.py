@@ -47,11 +47,12 @@ def of_connections(plan: Plan, history: History, own_lag_ms: Floats) -> Limit | 
     """A number of connections that the file states is part of its load, and no limit of the harness."""
     if not plan.is_capped:
         return None
-    sent = slice(len(own_lag_ms))
-    waited_ms = (history.sent_s[sent] - history.due_s[sent]) * 1000 - own_lag_ms
+    waited_ms = (history.sent_s - history.due_s) * 1000 - own_lag_ms
     if not (waited_ms > CONNECTION_WAIT_MS).any() and not (history.outcome == UNSENT).any():
         return None
-    reason = f"the generator's {plan.connections:,} connections were all in use. Lower rate_rps or deadline_ms"
+    reason = (
+        f"the generator's {plan.connections:,} connections were all in use. Lower rate_rps, deadline_ms or think_ms"
+    )
     return Limit("lifted" if plan.connections < MAX_CONNECTIONS else "capacity", reason)
 
 

@@ -1,78 +1,188 @@
-"""Before the load: open the sessions, and check that each kind of request gets the reply that it should."""
+"""Before the load: open the sessions, and walk each flow once, to check that every step gets the reply that it should.
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+The recorder does both, so they send exactly what the load will.
+"""
 
-from scalelab import loopback
-from scalelab.definition.workload import Call, Load, Request
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+import psutil
+
+from scalelab.analysis.history import NO_SESSION_STATE, NO_TEXT
+from scalelab.definition.calls import as_text
+from scalelab.definition.workload import Load, Step
 from scalelab.errors import WrongReply
+from scalelab.hosts.workspace import Workspace
+from scalelab.load import log
 from scalelab.load.content import decoded
-from scalelab.load.cookies import Jar, header_for, jar_of
-from scalelab.load.template import Template
+from scalelab.load.environment import masked
+from scalelab.load.generator import Generator, Needs
+from scalelab.load.plan import Plan, Unused, checking_plan, opening_plan
+from scalelab.load.values import read_value
+from scalelab.load.wrk import Destination
+
+MAX_REPLY_MB = 256
+SHOWN_CHARACTERS = 1200
+# What the harness adds to an exchange.
+OWN_HEADERS = ("x-slot", "x-replica")
 
 
+@dataclass(frozen=True)
+class Failure:
+    # Among the walk's arrivals, and among the steps of its plan.
+    arrival: int
+    kind: int
+    what: str
+    # For the terminal alone.
+    detail: str
+    had_reply: bool
+
+
+@dataclass(frozen=True)
 class Preflight:
-    """`ports` is HAProxy's port, and then a replica's own. A cold service has `patience_s` for each reply."""
-
-    def __init__(self, ports: Sequence[int], load: Load, patience_s: float) -> None:
-        self._ports, self._load, self._patience_s = ports, load, patience_s
-        # The first value of `{n}` that is still unused.
-        self.next_number = 1
-        self.jars: list[Jar] = []
-        self.saw_interim_reply = False
+    workspace: Workspace
+    load: Load
+    to: Destination
+    needs: Needs
+    unused: Unused
+    # For each reply. A cold service may take far longer than the load's deadline.
+    patience_s: float
 
     def open_sessions(self) -> None:
-        sessions = self._load.sessions
-        for key in range(1, sessions.count + 1) if sessions else ():
-            assert sessions
-            reply = self._call(sessions, "that opens a session", self._numbers(sessions), key)
-            self.jars.append(jar_of(reply.headers.get_all("Set-Cookie", [])))
-            if not self.jars[-1]:
-                raise WrongReply("the request that opens a session set no cookie", sessions.line)
+        if not (sessions := self.load.sessions):
+            return
+        if failure := self._walk(lambda: opening_plan(self.load, self.unused)):
+            step = sessions.flow.steps[failure.kind]
+            which = f"step {f'`{step.name}`' if step.name else failure.kind + 1} of the steps that open a session"
+            whose = f", for session {failure.arrival + 1}," if failure.arrival else ""
+            subject = which if sessions.steps else "the request that opens a session"
+            raise WrongReply(f"before the load, {subject}{whose} {failure.what}", failure.detail)
 
-    def check_replies(self, replicas: int, check: Callable[[Request, loopback.Reply], None]) -> None:
-        # The first takes 0, so that a load of one kind of request counts from 1.
-        zero = iter([0])
-        for request, name in zip(self._load.mix, self._load.names, strict=True):
-            numbers = itertools.chain(zero, self._numbers(request)) if request.uses("{n}") else itertools.repeat(0)
-            reply = self._check(request, name, numbers, tries=8 * replicas if request.session else 1)
-            check(request, reply)
+    def check_replies(self, replicas: int, check: Callable[[Step, bytes], None]) -> None:
+        load, flows = self.load, self.load.all_flows
+        # A session may be known to one replica alone, so its flows get several tries.
+        tries = [8 * replicas if flow.session and replicas > 1 else 1 for flow in flows]
+        # The first takes 0, so that a load of one kind of request counts from 1. A running service may have seen it.
+        places, zero = list(range(len(flows))), [] if self.to.host else [0]
 
-    def _check(self, request: Request, name: str, numbers: Iterator[int], tries: int) -> loopback.Reply:
-        """A session may be known to one replica alone, so its request gets several tries."""
-        cookies = header_for(self.jars[0], request.path) if request.session else ""
-        try:
-            return self._call(request, f"`{name}`", numbers, 1, cookies)
-        except WrongReply as error:
-            if tries == 1 or isinstance(error.__context__, OSError):
-                raise
-        return self._check(request, name, numbers, tries - 1)
+        def plan() -> Plan:
+            numbers = [self._number(zero) if flows[place].uses("{n}") else 0 for place in places]
+            return checking_plan(load, places, numbers, self.unused)
 
-    def _numbers(self, call: Call) -> Iterator[int]:
-        while True:
-            number = self.next_number
-            self.next_number += call.uses("{n}")
-            yield number
+        while failure := self._walk(plan, check):
+            del places[: failure.arrival]
+            tries[places[0]] -= 1
+            if not (tries[places[0]] and failure.had_reply):
+                flow = next((name for name, kinds in load.flow_kinds.items() if failure.kind in kinds), None)
+                name = load.names[failure.kind]
+                subject = f"step `{name}` of flow `{flow}`" if flow else f"the request `{name}`"
+                raise WrongReply(f"before the load, {subject} {failure.what}", failure.detail)
 
-    def _call(self, call: Call, name: str, numbers: Iterator[int], key: int, cookies: str = "") -> loopback.Reply:
-        what = f"before the load, the request {name}"
-        try:
-            for port in self._ports:
-                message = Template(call, port, session=bool(cookies)).fill(key, next(numbers), cookies)
-                reply = loopback.exchange(port, message, self._patience_s)
-                # HAProxy holds even a cold first request to the load's deadline. A replica's own port does not.
-                if reply.status != 504 or "X-Replica" in reply.headers:
-                    break
-        except TimeoutError:
-            raise WrongReply(f"{what} got no whole reply in {self._patience_s:.0f} s", call.line) from None
-        except OSError as error:
-            raise WrongReply(f"{what} got no whole reply", f"{call.line}: {error}") from None
-        self.saw_interim_reply |= reply.had_interim
-        if reply.status not in call.expected_statuses:
-            raise WrongReply(f"{what} got the unexpected status {reply.status}", f"{call.line}: {reply.body[:200]!r}")
-        if call.expect_text:
-            body = decoded(reply.body, reply.headers.get("Content-Encoding", ""))
-            if call.expect_text.encode() not in body:
-                detail = f"{call.line} gave a reply without {call.expect_text!r}: {body[:200]!r}"
-                raise WrongReply(f"{what} got a reply without its expect_text", detail)
-        return reply
+    def _number(self, spare: list[int]) -> int:
+        if spare:
+            return spare.pop()
+        self.unused.number += 1
+        return self.unused.number - 1
+
+    def _walk(
+        self, make_plan: Callable[[], Plan], check: Callable[[Step, bytes], None] | None = None
+    ) -> Failure | None:
+        plan = make_plan()
+        steps = [step for flow in plan.flows for step in flow.steps]
+        with Generator(self.workspace, plan, self.to, self.needs, keep_bodies=bool(check)) as generator:
+            no_reply = self._wait(generator, max(pause_s for flow in plan.flows for pause_s in flow.pauses_s))
+            events = generator.events()
+            if (events["kind"] == log.INTERIM).any() and not self.needs.relay:
+                self.needs.relay = True
+                return self._walk(make_plan, check)
+            slots = log.slots_of(plan, events)
+
+            def failure(slot: int, what: str, detail: str, *, had_reply: bool = True) -> Failure:
+                arrival, kind = int(slots.arrival[slot]), int(slots.kind[slot])
+                return Failure(arrival, kind, what, detail or steps[kind].line, had_reply)
+
+            if (generator.folder / "failure").exists():
+                with (generator.folder / "failure").open("rb") as file:
+                    exchange = read_value(file)
+                causes = events["value"][(events["kind"] == log.CAUSE) & (events["slot"] == exchange[b"slot"])]
+                step = steps[slots.kind[exchange[b"slot"]]]
+                what = _in_words(step, exchange[b"status"], causes)
+                return failure(exchange[b"slot"], what, _sought(step, causes) + self._shown(exchange))
+            sent = events["slot"][events["kind"] == log.SENT]
+            for slot in np.setdiff1d(sent, log.replies_in(events)["slot"]):
+                return failure(slot, no_reply or "got no whole reply", "", had_reply=False)
+            bodies, wrong = log.read_bodies(generator.folder / "bodies", plan, slots, keep=True)
+        for slot in wrong:
+            return failure(slot, "got a reply without its expect_text", self._excerpt(bodies[slot]))
+        for slot, body in bodies.items() if check else ():
+            assert check
+            check(steps[slots.kind[slot]], body)
+        return None
+
+    def _wait(self, generator: Generator, longest_pause_s: float) -> str | None:
+        """Why it gave up, if it did."""
+        events, progress_at = 0, time.monotonic()
+        while generator.wrk.exit_code is None:
+            if generator.event_count > events:
+                events, progress_at = generator.event_count, time.monotonic()
+            if time.monotonic() - progress_at > self.patience_s + longest_pause_s:
+                generator.wrk.stop(timeout_s=15)
+                return f"got no whole reply in {self.patience_s:.0f} s"
+            with suppress(psutil.Error):
+                if time.monotonic() - progress_at > 0.1 and _is_flooded(psutil.Process(generator.wrk.pid)):
+                    generator.wrk.stop(timeout_s=15)
+                    return f"got no whole reply: it goes on past {MAX_REPLY_MB} MB"
+            time.sleep(0.003)
+        generator.check()
+        return None
+
+    def _shown(self, exchange: dict[bytes, Any]) -> str:
+        head, _, body = exchange[b"request"].partition(b"\r\n\r\n")
+        headers, status = exchange[b"headers"], exchange[b"status"]
+        phrase = next((one.phrase for one in HTTPStatus if one == status), "")
+        reply_head = [f"{status} {phrase}".encode()]
+        reply_head += sorted(
+            re.sub(rb"^x-(set-cookie)-\d+", rb"\1", name) + b": " + value for name, value in headers.items()
+        )
+        reply_body = decoded(exchange[b"body"], headers.get(b"content-encoding", b"").decode("latin-1"))
+        request, reply = self._lines(head.split(b"\r\n"), body), self._lines(reply_head, reply_body)
+        return "\n".join(["", *(f"  > {line}" for line in request), *(f"  < {line}" for line in reply)])
+
+    def _lines(self, head: Sequence[bytes], body: bytes) -> list[str]:
+        lines = [self._excerpt(line) for line in head if not line.lower().decode("latin-1").startswith(OWN_HEADERS)]
+        return [*lines, "", self._excerpt(body)] if body else lines
+
+    def _excerpt(self, content: bytes) -> str:
+        text = masked(content[:1_000_000], self.to.secrets).decode(errors="replace")
+        text = " ".join(re.sub(r"<(style|script)\b[^<]*</\1>", "", text).split())
+        return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}... ({len(content):,} bytes)"
+
+
+def _is_flooded(wrk: psutil.Process) -> bool:
+    return wrk.memory_info().rss > 2 * MAX_REPLY_MB * 10**6
+
+
+def _in_words(step: Step, status: int, causes: np.ndarray) -> str:
+    if not len(causes):
+        return f"got the unexpected status {status}"
+    if causes[0] == NO_SESSION_STATE:
+        return "set no cookie and saved no value"
+    if causes[0] == NO_TEXT:
+        return "got a reply without its expect_text"
+    return f"got a reply with no value for `{list(step.save)[causes[0] - 1]}`"
+
+
+def _sought(step: Step, causes: np.ndarray) -> str:
+    if not len(causes):
+        return f"expect_status is {as_text(step.expect_status) if step.expect_status else 'any 2xx'}"
+    if causes[0] == NO_SESSION_STATE:
+        return "a session is its cookies and what its steps `save`"
+    if causes[0] == NO_TEXT:
+        return f"it is without {step.expect_text!r}"
+    return f"it was looked for at {as_text(list(step.save.values())[causes[0] - 1])}"

@@ -11,6 +11,7 @@ from scalelab.errors import printable
 from scalelab.report import charts, wording
 from scalelab.report.findings import Findings
 from scalelab.report.headline import Headline, headline_of
+from scalelab.report.requests import RequestRow, request_rows
 from scalelab.results.format import Capacity, Summary, Trials
 from scalelab.results.past import Version
 
@@ -54,6 +55,14 @@ class Section:
             for key in dict.fromkeys(key for own in arms for key in own)
             for unit in [self.trials.metadata.metric(key).unit]
         }
+
+    @property
+    def requests(self) -> dict[str, list[RequestRow]]:
+        return {arm: rows for arm in self.summary.arms if (rows := request_rows(self.trials, self.summary, arm))}
+
+    @property
+    def missing(self) -> dict[str, str]:
+        return {key: reason for trial in self.trials.trials for key, reason in trial.missing.items()}
 
     @property
     def failures(self) -> list[list[str]]:

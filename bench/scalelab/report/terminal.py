@@ -9,6 +9,7 @@ from scalelab.analysis.verdicts import unanswered_arms
 from scalelab.definition.metrics import Metric, metric_of
 from scalelab.errors import printable
 from scalelab.report.console import coloured, console, table
+from scalelab.report.requests import HEADINGS, is_in_request_rows, request_rows
 from scalelab.report.wording import amount, claim_cells, failure_rows
 from scalelab.results.format import Summary, Trials
 
@@ -34,13 +35,20 @@ def failures_table(rows: list[list[str]], lines: RequestLines) -> Table:
 
 def result_tables(trials: Trials, summary: Summary, lines: RequestLines) -> Iterator[Text | Table]:
     yield Text(f"\n{summary.experiment}: {summary.title}\n", style="bold")
+    by_request = {arm: rows for arm in summary.arms if (rows := request_rows(trials, summary, arm))}
     if any(summary.arms.values()):
-        yield figures_table(
-            {arm: {key: one.value for key, one in own.items()} for arm, own in summary.arms.items()},
-            trials.metadata.metrics,
-        )
-    if rows := failure_rows(trials):
-        yield from (Text(), failures_table(rows, lines))
+        values = {
+            arm: {key: one.value for key, one in own.items() if not (arm in by_request and is_in_request_rows(key))}
+            for arm, own in summary.arms.items()
+        }
+        yield figures_table(values, trials.metadata.metrics)
+    for arm, request_cells in by_request.items():
+        requests = table(arm if len(summary.arms) > 1 else HEADINGS[0], *HEADINGS[1:], numeric=range(1, 6))
+        for name, is_step, cells in request_cells:
+            requests.add_row(f"  {name}" if is_step else name, *cells)
+        yield from (Text(), requests)
+    if failures := failure_rows(trials):
+        yield from (Text(), failures_table(failures, lines))
     if summary.claims and (not trials.invalid or any(claim.verdict == "refuted" for claim in summary.claims)):
         claims = table("claim", "measured", "95% interval", "theory", "verdict", numeric=range(1, 4))
         for claim, judged in zip(trials.metadata.claims, summary.claims, strict=True):

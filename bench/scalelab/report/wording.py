@@ -1,10 +1,8 @@
 """Numbers and verdicts in words, the same in every kind of report."""
 
-from collections import Counter
-
 from scalelab.analysis.statistics import digits_for
 from scalelab.errors import printable
-from scalelab.results.format import Claim, Estimate, Judged, Metadata, Trials
+from scalelab.results.format import Claim, Estimate, Failure, Judged, Metadata, Trials, tally
 
 SUFFIXES = {"ms": " ms", "us": " us", "s": " s", "/s": "/s", "MB": " MB", "ratio": "x", "share": "%"}
 
@@ -37,27 +35,30 @@ def claim_cells(claim: Claim, judged: Judged, metadata: Metadata) -> list[str]:
     return [printable(judged.claim), value, spread, "" if judged.theory is None else amount(judged.theory, unit)]
 
 
-def failure_in_words(request: str, outcome: str, status: int | None, count: int) -> str:
-    return f"{count:,} of `{request}` {outcome.replace('_', ' ')}{f' with status {status}' if status else ''}"
+def outcome_in_words(failure: Failure) -> str:
+    return failure.outcome.replace("_", " ") + (f" ({failure.reason})" if failure.reason else "")
+
+
+def failure_in_words(failure: Failure, count: int) -> str:
+    status = f" with status {failure.status}" if failure.status else ""
+    return f"{count:,} of `{failure.request}` {outcome_in_words(failure)}{status}"
 
 
 def failure_rows(trials: Trials) -> list[list[str]]:
     """Arm, request, outcome, status, count and share of the arm's requests, over all valid trials."""
     rows = []
     for arm in trials.metadata.arms:
-        counts: Counter[tuple[str, str, int | None]] = Counter()
-        for trial in trials.valid(arm):
-            counts.update({(one.request, one.outcome, one.status): one.count for one in trial.failures})
+        counts = tally(failure for trial in trials.valid(arm) for failure in trial.failures)
         total = sum(sum(trial.counts.values()) for trial in trials.valid(arm))
         rows += [
             [
                 arm,
-                request,
-                outcome.replace("_", " "),
-                str(status or "none"),
+                one.request,
+                outcome_in_words(one),
+                str(one.status or "none"),
                 f"{count:,}",
                 amount(count / total, "share"),
             ]
-            for (request, outcome, status), count in counts.most_common()
+            for one, count in counts.most_common()
         ]
     return rows

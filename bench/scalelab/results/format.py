@@ -1,8 +1,11 @@
 """The result files. A release must open every earlier release's, so add only fields that have a default."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from scalelab.definition.metrics import Metric, metric_of
 
@@ -63,13 +66,32 @@ class Timeline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     answered_p95_ms: list[float | None]
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, frozen=True, omit_defaults=True):
     """Requests of one name that ended alike, and not `ok`. With no reply there is no status."""
 
     request: str
     outcome: str
     status: int | None
     count: int
+    # Why a reply with an expected status failed.
+    reason: str = ""
+
+
+def tally(failures: Iterable[Failure]) -> Counter[Failure]:
+    """Each kind, with its own count set to 0, and how many there were of it."""
+    counts: Counter[Failure] = Counter()
+    for failure in failures:
+        counts[replace(failure, count=0)] += failure.count
+    return counts
+
+
+class RequestCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How the measured requests of one name ended, or the runs of one flow."""
+
+    outcomes: dict[str, int]
+    statuses: dict[int, int] = {}
+    # The flow that it is a step of.
+    flow: str = ""
 
 
 class Machine(Struct, frozen=True):
@@ -98,6 +120,8 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sample_sizes: dict[str, int] = {}
     failures: list[Failure] = []
     machine: Machine | None = None
+    # By name. A flow comes before its steps.
+    requests: dict[str, RequestCounts] = {}
 
 
 class Trials(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -17,6 +17,7 @@ from scalelab.errors import BadInput, HarnessFailed
 from scalelab.results.format import Trial
 
 COLUMNS = ("due_s", "sent_s", "done_s", "outcome", "status", "replica", "kind", "key", "number", "session")
+OPTIONAL_COLUMNS = ("cause", "flow_due_s")
 
 
 class Notes(msgspec.Struct):
@@ -56,7 +57,8 @@ def save(folder: Path, evidence: Evidence, trial: Trial, definition: str = "") -
         list(indexes),
     )
     try:
-        np.savez(path.with_suffix(".npz"), body=body, **{name: getattr(history, name) for name in COLUMNS})
+        columns = {name: getattr(history, name) for name in (*COLUMNS, *OPTIONAL_COLUMNS)}
+        np.savez(path.with_suffix(".npz"), body=body, **{name: one for name, one in columns.items() if one is not None})
         path.write_bytes(msgspec.json.encode(notes))
     except OSError as error:
         raise HarnessFailed("could not save the trial's history", str(error)) from None
@@ -75,7 +77,9 @@ def load(path: Path, arm: Arm) -> tuple[Evidence, Trial]:
     with np.load(path.with_suffix(".npz")) as columns:
         body = columns["body"]
         bodies = {slot: notes.bodies[body[slot]] for slot in np.flatnonzero(body >= 0).tolist()}
-        history = History(**{name: columns[name] for name in COLUMNS}, bodies=bodies)
+        history = History(
+            **{name: columns[name] for name in (*COLUMNS, *OPTIONAL_COLUMNS) if name in columns}, bodies=bodies
+        )
     counters = {name: Counter(*samples) for name, samples in notes.counters.items()}
     rest = (notes.final_state, notes.faults, notes.missing, notes.probe_us, arm.declared)
     return Evidence(arm.load, history, notes.replicas, counters, *rest), notes.trial

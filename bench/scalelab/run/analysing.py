@@ -13,7 +13,7 @@ from scalelab.results.format import Summary, Trial
 
 def trial_from(path: Path, experiment: Experiment, arm: Arm) -> Trial:
     evidence, trial = histories.load(path, arm)
-    return digest(evidence, arm.figures, experiment.phases, trial)
+    return digest(evidence, arm.figures, experiment.phases, trial, by_request=arm.by_request)
 
 
 def examples(experiment: Experiment, summary: Summary, saved: Sequence[tuple[Trial, Path]]) -> Iterator[str]:

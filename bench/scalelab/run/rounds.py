@@ -1,7 +1,8 @@
 """Run an experiment: its arms take shuffled turns, round after round, each on a fresh stack."""
 
+import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -14,7 +15,9 @@ from scalelab.definition.experiment import Arm, Experiment
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
-from scalelab.load.recording import Needs
+from scalelab.load.environment import secrets_of
+from scalelab.load.generator import Needs
+from scalelab.load.plan import Unused, checking_plan, make_plan, opening_plan
 from scalelab.report.progress import Progress
 from scalelab.results import histories
 from scalelab.results.format import SCHEMA_VERSION, Metadata, Trial, Trials
@@ -33,19 +36,40 @@ def expected_s(arm: Arm) -> float:
 
 
 def with_metadata(
-    name: str, definition: str, metadata: Metadata, testbed_name: str, trials: list[Trial], *, of_lab: bool = True
+    name: str, definition: str, metadata: Metadata, testbed_name: str, trials: list[Trial], arm: Arm | None = None
 ) -> Trials:
     return Trials(
         schema_version=SCHEMA_VERSION,
         experiment=name,
         definition=definition,
         testbed=testbed_name,
-        tools=testbed.versions(of_lab=of_lab),
+        tools=testbed.versions(arm),
         commit=git.head(),
         date=f"{datetime.now(UTC):%Y-%m-%d}",
         metadata=metadata,
         trials=trials,
     )
+
+
+def check_ready_to_run(experiment: Experiment, allowed_hosts: Collection[str]) -> None:
+    """What the file alone cannot settle, before anything is built or started."""
+    unused = Unused()
+    for arm in experiment.arms:
+        secrets_of(arm.load, os.environ)
+        if arm.url:
+            arm.url.check_allowed(allowed_hosts)
+        if any(table.source.draw == "once" for table in arm.load.data.values()):
+            for number in range(1, experiment.rounds + 1):
+                unused = unused if arm.url else Unused()
+                if arm.load.sessions:
+                    opening_plan(arm.load, unused)
+                places = range(len(arm.load.all_flows))
+                checking_plan(arm.load, places, places, unused)
+                make_plan(arm.load, _seed_of(experiment, number), unused)
+
+
+def _seed_of(experiment: Experiment, number: int) -> int:
+    return zlib.crc32(experiment.name.encode()) % 10_000 * 100 + number
 
 
 def placement_for(experiment: Experiment, arm: Arm) -> Placement:
@@ -67,6 +91,8 @@ class Runner:
         self._progress, self._metrics_port = progress, metrics_port
         self._revision, self._needs = Revision(folder=experiment.folder), Needs()
         self._built: str | None = None
+        # A service at a URL keeps its state from one trial to the next.
+        self._unused = Unused() if experiment.arms[0].url else None
         # What ended the run early. Its detail is for the terminal alone.
         self.error: CannotMeasure | None = None
         # Each try, with its history.
@@ -81,7 +107,7 @@ class Runner:
             experiment.metadata,
             testbed_name,
             trials,
-            of_lab=not experiment.arms[0].own,
+            experiment.arms[0],
         )
         result = msgspec.structs.replace(result, quick=quick)
         self._rounds(range(1, experiment.rounds + 1), trials)
@@ -96,7 +122,7 @@ class Runner:
     def _rounds(self, numbers: range, trials: list[Trial]) -> None:
         experiment = self.experiment
         for number in numbers:
-            seed = zlib.crc32(experiment.name.encode()) % 10_000 * 100 + number
+            seed = _seed_of(experiment, number)
             for arm in Random(seed).sample(experiment.arms, len(experiment.arms)):
                 trial = Trial(arm=arm.name, round=number, seed=seed)
                 step = f"{experiment.name}: round {number} of {numbers[-1]}, {arm.name}"
@@ -136,7 +162,7 @@ class Runner:
 
         def observe() -> Observation:
             with Stack(self._workspace, arm, options) as stack:
-                seen = Driver(stack, self._progress.tick, self._needs).observe(arm, trial.seed)
+                seen = Driver(stack, self._progress.tick, self._needs, unused=self._unused).observe(arm, trial.seed)
             self._progress.loaded_s += seen.loaded_s
             known = {"invalid": seen.limit and seen.limit.reason, "send_lag_p99_ms": seen.send_lag_p99_ms}
             path = histories.save(

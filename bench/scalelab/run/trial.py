@@ -20,10 +20,13 @@ from scalelab.errors import BadInput, CannotMeasure
 from scalelab.hosts.linux import on_cores, usable_cores
 from scalelab.hosts.process import Process, wait_ready
 from scalelab.load import limits
+from scalelab.load.environment import secrets_of
+from scalelab.load.generator import Needs, StartBarrier
 from scalelab.load.limits import Limit
-from scalelab.load.plan import make_plan
+from scalelab.load.plan import Unused, make_plan
 from scalelab.load.preflight import Preflight
-from scalelab.load.recording import Needs, Recording, StartBarrier
+from scalelab.load.recording import Recording
+from scalelab.load.wrk import Destination
 from scalelab.stack.injection import inject
 from scalelab.stack.stack import Stack
 
@@ -50,22 +53,25 @@ class Driver:
     def __init__(
         self,
         stack: Stack,
-        tick: Callable[[], None] = lambda: None,
+        tick: Callable[[Callable[[], str]], None] = lambda so_far: None,
         needs: Needs | None = None,
         max_patience_s: float = math.inf,
+        unused: Unused | None = None,
     ) -> None:
+        """`unused` is for a system that outlives its stack."""
         self._stack, self._tick, self._needs = stack, tick, needs or Needs()
         self._statements = Statements(stack)
         stack.on_exit(self._statements.close)
         arm = stack.arm
         # A first request may be as slow as a start.
-        patience_s = min(max_patience_s, stack.having("replica")[0].launch.ready_timeout_s)
-        patience_s = max(patience_s, arm.load.deadline_ms / 1000 + 1)
-        preflight = Preflight([stack.port, *list(stack.replica_ports.values())[:1]], arm.load, patience_s)
+        start_s = arm.own.service.ready_timeout_s if arm.own else stack.having("replica")[0].launch.ready_timeout_s
+        patience_s = max(min(max_patience_s, start_s), arm.load.deadline_ms / 1000 + 1)
+        workspace, self._unused = stack.workspace, unused or Unused()
+        secrets, host = secrets_of(arm.load, workspace.environment), arm.url.authority if arm.url else ""
+        self._to = Destination(stack.port, stack.options.logs, stack.folder / "sessions", workspace.path, host, secrets)
+        preflight = Preflight(workspace, arm.load, self._to, self._needs, self._unused, patience_s)
         preflight.open_sessions()
         preflight.check_replies(stack.replicas, stack.system.check_reply)
-        self._jars, self._next_number = preflight.jars, preflight.next_number
-        self._needs.relay |= preflight.saw_interim_reply
         for fault in arm.faults:
             if fault.at_s is None:
                 wait_ready(self._inject(fault))
@@ -77,13 +83,12 @@ class Driver:
             arm.load,
             {one.metric: metric_of(one.metric, arm.declared) for one in arm.figures},
         )
-        plan = make_plan(load, seed, self._jars, self._next_number, self._needs.max_connections)
-        self._next_number += len(plan.kind)
+        plan = make_plan(load, seed, self._unused, self._needs.max_connections)
         placement, keep_bodies = stack.options.placement, any(one.reads_replies for one in metrics.values())
         self._processes = ProcessCollector(stack, memory="memory_mb" in metrics)
         stores = self._store_totals({metric.source for metric in metrics.values()})
         self._collectors: list[Collector] = [stores, self._processes, *stack.system.collectors(metrics)]
-        record = partial(Recording, stack.workspace, plan, stack.port, stack.options.logs, self._needs, keep_bodies)
+        record = partial(Recording, stack.workspace, plan, self._to, self._needs, keep_bodies)
         try:
             for collector in self._collectors:
                 collector.start()
@@ -117,7 +122,8 @@ class Driver:
             found.final_state,
             fired,
             found.missing,
-            machine.probe_us,
+            # This machine's speed says nothing about a service that runs elsewhere.
+            None if arm.url else machine.probe_us,
             arm.declared,
         )
         stopped = Limit("pause", "wrk or HAProxy was stopped") if self._processes.saw_harness_stopped else None
@@ -155,7 +161,7 @@ class Driver:
                     late = Limit("pause", f"the fault `{fault}` fired {fired[-1][0] - due_s:.1f} s late")
                 self._inject(fault)
             self._stack.check()
-            self._tick()
+            self._tick(recording.so_far)
             if over and not waiting:
                 return fired, late
             # Samples fall on round times, which is where phases begin and end.

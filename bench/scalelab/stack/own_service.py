@@ -14,10 +14,9 @@ from scalelab import loopback
 from scalelab.collectors.collector import Collector
 from scalelab.collectors.own_metrics import OwnMetrics
 from scalelab.collectors.totals import Totals
-from scalelab.definition.experiment import as_text
+from scalelab.definition.calls import Call, as_text
 from scalelab.definition.faults import replica
 from scalelab.definition.system import PLACEHOLDER, Environment, OwnSystem, calls_metric
-from scalelab.definition.workload import Request
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.host import Address
 from scalelab.hosts.process import Launch
@@ -107,7 +106,7 @@ class OwnService:
             cores=self._stack.options.placement.service,
         )
 
-    def check_reply(self, request: Request, reply: loopback.Reply) -> None:
+    def check_reply(self, request: Call, body: bytes) -> None:
         """The file's own expectations are all that is known."""
 
     def drain(self) -> None:
@@ -157,6 +156,8 @@ class OwnService:
         stack, password = self._stack, self._stack.workspace.password
         parts = {name: _parts(stack.address_of(name)) for name in self._own.processes}
         parts["service"] = _parts(Address.local(stack.port))
+        if url := stack.arm.url:
+            parts["service"] = {"host": url.host, "port": str(url.port), "url": url.origin}
         values = {"data": str(stack.folder / "data")}
         if stack.postgres:
             address = stack.address_of("postgres")

@@ -31,12 +31,14 @@ from scalelab.stack.own_service import OwnService
 from scalelab.stack.postgres import Postgres
 from scalelab.stack.redis_server import RedisServer
 from scalelab.stack.revision import Revision
+from scalelab.stack.running_service import reach
 from scalelab.stack.system import System
 from scalelab_lb.runtime import Runtime
 from scalelab_lb.settings import Balancer, BalancerSettings, Server
 
 # HAProxy gives up on a request this long after its client would have.
 TIMEOUT_MARGIN_MS = 50
+CONNECT_TIMEOUT_MS = 1000
 DRAIN_S = 3
 
 
@@ -186,6 +188,11 @@ class Stack:
 
     def _service_steps(self, replaces: str | None = None) -> list[Step]:
         """Replicas that a fault will add start now, so that they can join on time."""
+        if self.arm.url and self.arm.own:
+            ca_file = self.arm.own.service.ca_file
+            folder = self.options.revision.folder or Path()
+            self._servers = [reach(self.arm.url, folder / ca_file if ca_file else None)]
+            return [Step("service", partial(self._balancer, replaces), ["before-service"])]
         started = self.replicas + self.arm.spare_replicas
         slots = range(1, max(started, self.options.replica_slots) + 1)
         self._servers = [Server(number, self._ports.reserve(), spare=number > self.replicas) for number in slots]
@@ -197,8 +204,9 @@ class Stack:
 
     def _balancer(self, replaces: str | None) -> Launch:
         settings = self.arm.settings
-        host = loopback.address_of(self._servers[0].port)
-        self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
+        if not self.arm.url:
+            host = loopback.address_of(self._servers[0].port)
+            self._servers = [msgspec.structs.replace(server, host=host) for server in self._servers]
         balancer = Balancer(
             protected=settings.protected,
             named=settings.named_in(BalancerSettings),
@@ -206,6 +214,7 @@ class Stack:
             servers=self._servers,
             socket=str(self.folder / f"haproxy-{self._servers[0].port}.sock"),
             timeout_ms=round(self.arm.load.deadline_ms) + TIMEOUT_MARGIN_MS,
+            connect_timeout_ms=CONNECT_TIMEOUT_MS + (round(self.arm.load.deadline_ms) if self.arm.url else 0),
             max_connections=min(MAX_CONNECTIONS + 100, (self.workspace.open_files - 200) // 2),
             metrics_port=self.options.metrics_port,
             **self.system.balancer_options,

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
-from scalelab import loopback
 from scalelab.collectors.collector import Collector
-from scalelab.definition.workload import Request
+from scalelab.definition.calls import Call
 from scalelab.hosts.process import Launch
 from scalelab.stack.graph import Step
 
@@ -27,7 +26,7 @@ class System(Protocol):
 
     def serve(self, number: int, port: int) -> Launch: ...
 
-    def check_reply(self, request: Request, reply: loopback.Reply) -> None:
+    def check_reply(self, request: Call, body: bytes) -> None:
         """Before the load. Raise WrongReply if it is not what the system should answer."""
 
     def drain(self) -> None:

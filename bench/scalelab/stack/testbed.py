@@ -4,6 +4,7 @@ import platform
 import re
 from importlib import metadata
 
+from scalelab.definition.experiment import Arm
 from scalelab.errors import BadInput
 from scalelab.hosts import linux
 from scalelab.plugin import lab
@@ -21,7 +22,13 @@ def testbed_name(chosen: str | None = None) -> str:
     return "-".join([*words, f"{len(linux.usable_cores())}c", tools.require("haproxy").source])
 
 
-def versions(*, of_lab: bool = True) -> dict[str, str]:
-    programs = {name.removesuffix("-server"): tools.require(name).version for name in tools.MEASURING}
-    libraries = {name: metadata.version(name) for name in lab().libraries if of_lab}
+def programs_for(arm: Arm | None) -> list[str]:
+    """With no arm, the lab's."""
+    needs = arm.own.service.needs if arm and arm.own else ("postgres", "redis")
+    return [name for name in tools.MEASURING if name.removesuffix("-server") in (*needs, "haproxy", "wrk")]
+
+
+def versions(arm: Arm | None = None) -> dict[str, str]:
+    programs = {name.removesuffix("-server"): tools.require(name).version for name in programs_for(arm)}
+    libraries = {} if arm and arm.own else {name: metadata.version(name) for name in lab().libraries}
     return {**programs, "python": platform.python_version(), **libraries}

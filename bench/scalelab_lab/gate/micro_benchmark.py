@@ -12,6 +12,7 @@ from scalelab.definition.metrics import Metric
 from scalelab.gate.runner import Outcome
 from scalelab.gate.sides import blaming, on_both
 from scalelab.hosts.workspace import Workspace
+from scalelab.results.format import Failure
 from scalelab.stack.revision import Revision
 from scalelab_lab.micro.session import NAME, Session, Timing
 
@@ -25,7 +26,7 @@ class MicroBenchmark:
         self.tolerances: dict[str, float | None] = {}
         self.declared: dict[str, Metric] = {}
         self.notes: list[str] = []
-        self.failures: dict[str, Counter[tuple[str, str, int | None]]] = {}
+        self.failures: dict[str, Counter[Failure]] = {}
 
     def prepare(self, workspace: Workspace, logs: Path, until: float) -> None:
         """There is nothing to build."""

@@ -1,0 +1,1 @@
+"""From recorded traffic to an experiment file."""
