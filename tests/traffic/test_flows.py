@@ -168,6 +168,13 @@ def test_the_check_shows_the_step_that_failed_with_its_request_and_reply(library
     assert len(seen(project, "take")) == 1
 
 
+def test_expect_text_can_hold_what_the_flow_drew(project):
+    project.server('return reply(body=b"/other" if number % 2 else path.encode())')
+    project.experiment('rate_rps = 100\nduration_s = 0.2\nexpect_text = "/{uuid}"', path="/{uuid}")
+    assert project.figures()["ok_share"] == 0.5
+    assert project.trials()[-1]["failures"][0]["reason"] == "no expect_text"
+
+
 def test_a_location_is_followed_on_the_same_service_and_a_flow_has_cookies_of_its_own(project):
     project.server("""
         if path == "/start":

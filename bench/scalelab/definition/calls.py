@@ -73,6 +73,7 @@ class Call(Record, frozen=True, kw_only=True):
             "path": [self.path],
             "headers": list(self.headers.values()),
             "body": [self.body],
+            "expect_text": [self.expect_text],
             "form": [value for _, value in self.form_fields],
             "multipart": [part.filename if isinstance(part, Upload) else as_text(part) for part in parts],
         }

@@ -95,7 +95,7 @@ def _check(
         is_meant = before == after == '"' or FORM in (call.header("content-type") or "")
         is_meant |= bool(difflib.get_close_matches(name, [*own, "uuid", *[ENV] * bool(column)], 1, CLOSE_ENOUGH))
         is_meant |= bool(re.search(r'"\s*:\s*\Z', found.string[max(0, found.start() - 20) : found.start()]))
-        if key != "body" or is_meant:
+        if key not in ("body", "expect_text") or is_meant:
             try:
                 check_name(name, [*own, *BUILT_IN, *[ENV] * bool(column)], "placeholder", where)
             except BadInput as error:

@@ -63,14 +63,14 @@ def read_bodies(path: Path, plan: Plan, slots: Slots, *, keep: bool) -> tuple[di
     wrong = []
     with path.open("rb") as file:
         while header := file.readline():
-            *numbers, encoding = header.decode("latin-1").split(" ", 3)
-            slot, first_slot, size = map(int, numbers)
+            *numbers, encoding = header.decode("latin-1").split(" ", 4)
+            slot, to_search, first_slot, size = map(int, numbers)
             if slot == first_slot:
                 body = decoded(file.read(size), encoding)
                 texts_held[slot] = {text for text in texts if text in body}
             if keep:
                 bodies[slot] = body if slot == first_slot else bodies[first_slot]
-            if texts[slots.kind[slot]] not in texts_held[first_slot]:
+            if to_search and texts[slots.kind[slot]] not in texts_held[first_slot]:
                 wrong.append(slot)
     return bodies, wrong
 

@@ -34,6 +34,7 @@ class Template:
         self.path = _joined(self._path())
         content_type, body = self._body()
         self.body = _joined(body)
+        self.expect_text = _joined(self._escaped(call.expect_text, "none"))
         self.has_length = bool(self.body) or call.method.upper() not in ("GET", "HEAD")
         self.has_cookies = call.header("cookie") is not None
         headers = {name.lower(): (name, value) for name, value in call.headers.items()}

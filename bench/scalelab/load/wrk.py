@@ -143,7 +143,6 @@ class _FlowWriter:
                 # A pause may be the wait for something that the next step needs.
                 "pause_s": 0 if self._plan.is_walk and place == len(steps) else pause_s,
                 "statuses": dict.fromkeys(step.expected_statuses, True),
-                "expect_text": step.expect_text,
                 "saves": [
                     {"name": name, "of_session": name in self._of_session, **source_of(source)._asdict()}
                     for name, source in step.save.items()
@@ -157,6 +156,8 @@ class _FlowWriter:
         parts = {"path": template.path, "headers": template.headers, "body": template.body}
         described: dict[str, object] = {name: self._pieces(pieces) for name, pieces in parts.items()}
         described |= {"method": template.method, "has_length": template.has_length}
+        described["expect_text"] = self._pieces(template.expect_text)
+        described["has_fixed_text"] = [type(piece) for piece in template.expect_text] == [bytes]
         described["before_cookies"] = "; " if template.has_cookies else "\r\nCookie: "
         return described
 

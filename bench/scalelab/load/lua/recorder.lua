@@ -41,9 +41,9 @@ local function log(kind, at, slot, value, replica)
 end
 
 -- A body that has come before is logged as the slot that first had it.
-local function log_body(slot, encoding, body)
+local function log_body(slot, to_search, encoding, body)
   local first = first_with_body[body]
-  storage.write(bodies, string.format("%d %d %d %s\n", slot, first or slot, first and 0 or #body, encoding))
+  storage.write(bodies, string.format("%d %d %d %d %s\n", slot, to_search and 1 or 0, first or slot, first and 0 or #body, encoding))
   if first then return end
   storage.write(bodies, body)
   if remembered_bytes > REMEMBERED_BYTES then first_with_body, remembered_bytes = {}, 0 end
@@ -176,10 +176,9 @@ function request()
 end
 
 -- What keeps a reply with the right status from being right, if anything does.
-local function cause_of_failure(visit, headers, body)
+local function cause_of_failure(visit, headers, body, is_left_to_python)
   local step = visit.step
-  -- Python looks for the text in a compressed body.
-  if not headers["content-encoding"] and not body:find(step.expect_text, 1, true) then return NO_TEXT end
+  if not is_left_to_python and not body:find(step.expect_text(visit), 1, true) then return NO_TEXT end
   local missing = step.saves[1] and Visit.save(visit, headers, body)
   if missing then return missing end
   if step.opens_session and not Visit.has_session_state(visit) then return NO_SESSION_STATE end
@@ -198,11 +197,13 @@ function response(status, headers, body)
   if visit.jar and headers["set-cookie"] then Visit.take_cookies(visit, headers) end
   -- A reply with no replica's name is HAProxy's own.
   local is_expected = replica and step.statuses[status]
-  local cause = is_expected and cause_of_failure(visit, headers, body)
+  -- Python looks for a fixed text in a compressed body.
+  local is_left_to_python = encoding and step.has_fixed_text
+  local cause = is_expected and cause_of_failure(visit, headers, body, is_left_to_python)
   local kind = (cause or not is_expected) and WRONG or headers["x-degraded"] and DEGRADED or REPLY
   log(kind, at, slot, status, replica or 0)
   if cause then log(CAUSE, at, slot, cause, 0) end
-  if plan.keep_bodies or (encoding and step.expect_text ~= "") then log_body(slot, encoding or "", body) end
+  if plan.keep_bodies or is_left_to_python then log_body(slot, is_left_to_python, encoding or "", body) end
   if #body > LARGE_BYTES then log(LARGE, #body, slot, 0, 0) end
   if kind == WRONG and plan.is_walk then fail_walk(slot, visit, status, headers, body) end
 

@@ -79,7 +79,7 @@ function Visit.load(read_plan, folder)
   end
   for _, flow in ipairs(plan.flows) do
     for _, step in ipairs(flow.steps) do
-      step.path, step.headers, step.body = compile(step.path), compile(step.headers), compile(step.body)
+      for _, part in ipairs({ "path", "headers", "body", "expect_text" }) do step[part] = compile(step[part]) end
     end
   end
 end
