@@ -35,7 +35,7 @@ def test_no_row_alters_the_shape_of_a_request(project):
     with (project.root / "experiments/rows.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["The Text", "size"], *([text, "12"] for text in HOSTILE)])
     (project.root / "experiments/image.png").write_bytes(binary := bytes(range(256)) + b"\r\n--")
-    project.write("experiments/body.json", '{"in": "<{rows.The Text}>", "bare": {rows.The Text}, "size": {rows.size}}')
+    project.write("experiments/body.json", '{"in": "<{rows.The Text}>", "bare": {rows.The Text}, "size": {rows.SIZE}}')
     flow = """
         [data.rows]
         file = "rows.csv"

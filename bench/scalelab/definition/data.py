@@ -40,6 +40,11 @@ class Table(Record, frozen=True, kw_only=True):
     # By column, the first row whose value cannot be a segment of a path.
     no_segment: dict[str, int] = {}
 
+    def column(self, written: str | None) -> str:
+        """As the file spells it. Case matters only where it tells two apart."""
+        alike = [name for name in self.columns if name.casefold() == (written or self.columns[0]).casefold()]
+        return alike[0] if len(alike) == 1 else written or self.columns[0]
+
     @property
     def identity(self) -> list[object]:
         """The same wherever its file lies, and however that was saved."""

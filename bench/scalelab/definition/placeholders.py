@@ -79,7 +79,7 @@ def _check(
         columns = tables[name].columns
         if column is None and len(columns) > 1:
             raise BadInput(f"{where}: name a column of `{name}`, as in {{{name}.{columns[0]}}}.")
-        check_name(column := column or columns[0], columns, f"column of `{name}`", where)
+        check_name(column := tables[name].column(column), columns, f"column of `{name}`", where)
         is_segment = key == "path" and before == "/" and after in "/?" and "?" not in found.string[: found.start()]
         if is_segment and (row := tables[name].no_segment.get(column)):
             raise BadInput(f"{where}: in row {row} of `{name}`, `{column}` is empty or dots, so the path would change.")

@@ -172,6 +172,6 @@ class _FlowWriter:
             return {"source": "env", "escape": escape, "variable": f"{SECRET_PREFIX}{column}"}
         if table := self._load.data.get(name):
             draw = self._drawn.index(name) if name in self._drawn else None
-            place = table.columns.index(column) if column else 0
+            place = table.columns.index(table.column(column))
             return {"source": "row", "escape": escape, "table": name, "column": place, "draw": draw}
         return {"source": "saved", "escape": escape, "name": name, "of_session": name in self._of_session}
