@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from scalelab.load.environment import masked
+
 LIBRARY = """
 import json, random, secrets, socket, struct
 tokens, owners, cookies, chance = {}, {}, {}, random.Random(1)
@@ -206,3 +208,15 @@ def test_a_mistake_in_a_flow_is_refused_before_anything_starts(library, old, new
     project.edit("experiments/api.toml", old, new)
     done = project.scalelab("show", "api")
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_goodput_counts_the_steps_that_pauses_put_past_the_end(library):
+    figures = library(
+        "rate_rps = 20\nduration_s = 1", mix=BORROW.replace("think_ms = 100", "think_ms = 1000")
+    ).figures()
+    assert 30 < figures["goodput_rps"] <= 40
+
+
+@pytest.mark.parametrize("spelt", [rb"a%252Fb%2526c", rb"a\\/b\\u0026c", rb"a/b&amp;amp;c"])
+def test_a_secret_is_masked_where_it_is_escaped_twice(spelt):
+    assert masked(b"<%s>" % spelt, {"KEY": "a/b&c"}) == b"<{env.KEY}>"

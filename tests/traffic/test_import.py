@@ -148,3 +148,29 @@ def test_a_source_that_cannot_be_read_gets_a_message_and_writes_nothing(tmp_path
     done = scalelab("import", source, cwd=tmp_path)
     assert (done.returncode, message in done.stderr, "hunter2" in done.stderr) == (2, True, False)
     assert not (tmp_path / "experiments").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "secret"),
+    [
+        ("curl localhost/accounts/reset/MQ/c4k2ab-0a1b2c3d4e5f6a7b/", "c4k2ab"),
+        ("curl localhost/bot123456:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw/getMe", "AAHdq"),
+        ("curl localhost/api_key/abcdefghijklmnopqrstuv", "abcdefgh"),
+        ("""curl localhost/a --json '{"url": "redis://:hunter2@db"}'""", "hunter2"),
+        ("""curl localhost/a --json '{"h": "Bearer 0a1b2c3d4e5f"}'""", "0a1b2c"),
+        ("""curl localhost/a --json '[{"name": "password", "value": "hunter2"}]'""", "hunter2"),
+        ("curl localhost/a -d 'password=hunter2&again=hunter2'", "hunter2"),
+        ("curl -u ann:hunter2 'localhost/a?p=hunter2'", "hunter2"),
+        ("curl 'localhost/a?token=0a1b2c3d4e'; curl localhost/b/0a1b2c3d4e", "0a1b2c"),
+    ],
+)
+def test_a_secret_is_not_written_wherever_it_stands(tmp_path, command, secret):
+    *_, written = imported(tmp_path, command)
+    assert secret not in written
+
+
+def test_plain_data_with_a_secret_word_is_kept_and_merged_secrets_are_counted(tmp_path):
+    command = "curl 'localhost/a?country_code=NZ&token=one'; curl 'localhost/b?token=two'"
+    _, said, written = imported(tmp_path, command)
+    assert "country_code=NZ" in written
+    assert "stands for 2 different values" in said

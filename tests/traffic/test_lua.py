@@ -3,7 +3,7 @@
 import html
 import json
 from email.utils import formatdate
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
 import pytest
 from hypothesis import given, settings
@@ -96,3 +96,20 @@ def test_a_cookie_expires_in_the_second_that_its_date_names(tmp_path, lives_s):
     dated = [([f"a=1; Expires={formatdate(NOW + life_s, usegmt=True)}"], NOW + life_s) for life_s in lives_s]
     cases = [(headers, "/", "/", end - early_s) for headers, end in dated for early_s in (1, 0)]
     assert lua(tmp_path, JAR, cases) == [b"a=1", None] * len(lives_s)
+
+
+def test_a_saved_link_is_read_as_a_browser_reads_it(tmp_path):
+    base = "/shop/things/7?page=1"
+    links = [
+        "?page=2",
+        "8",
+        "../other/8?a=b/../c",
+        "./8/",
+        "/top",
+        "//elsewhere/a",
+        "https://elsewhere/a?b",
+        "../../../up",
+    ]
+    found = lua(tmp_path, "return escapes.target(case[1], case[2])", [[link, base] for link in links])
+    joined = (urlsplit(urljoin(f"http://here{base}", link)) for link in links)
+    assert found == [one._replace(scheme="", netloc="").geturl().encode() for one in joined]

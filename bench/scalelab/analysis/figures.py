@@ -170,6 +170,16 @@ def _share(group: str, view: View) -> float | None:
     return ratio((view.due & view.evidence.history.ended(group)).sum(), view.due.sum())
 
 
+def _goodput_rps(view: View) -> float:
+    """The pauses before a step are taken off its time, since they would put the last flows' steps past the end."""
+    history = view.evidence.history
+    paused_s = history.paused_s
+    if paused_s is None:
+        by_kind = [np.cumsum([0, *flow.pauses_s[:-1]]) for flow in view.evidence.load.all_flows]
+        paused_s = np.concatenate(by_kind)[history.kind] if view.evidence.load.flows else np.zeros(1)
+    return view.per_second((view.of_kind & inside(history.done_s - paused_s, view.window) & history.ended("ok")).sum())
+
+
 def _latency_ms(group: str, quantile: float, view: View) -> float | None:
     latencies_ms = view.evidence.history.latency_ms(view.timed(group))
     return float(np.quantile(latencies_ms, quantile, method="inverted_cdf")) if len(latencies_ms) else None
@@ -229,7 +239,7 @@ def _memory_mb(view: View) -> float:
 
 
 MEASURES: dict[str, Callable[[View], float | None]] = {
-    "goodput_rps": lambda view: view.per_second((view.completed & view.evidence.history.ended("ok")).sum()),
+    "goodput_rps": _goodput_rps,
     "requests": lambda view: view.due.sum(),
     **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
     **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},

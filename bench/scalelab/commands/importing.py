@@ -50,7 +50,7 @@ def import_traffic(source: str, name: str, url: str | None) -> None:
         )
 
     target = parse_url(url or traffic.origin or USUAL_URL, "--url")
-    used = {key: one for key, one in credentials.variables.items() if f"{{env.{key}}}" in str(written.requests)}
+    used = {key: credentials.meaning(key) for key in credentials.variables if f"{{env.{key}}}" in str(written.requests)}
     for table, text in written.tables.items():
         write_atomically(data_folder / f"{table}.csv", text.encode(errors="replace"))
     write_atomically(path, printable(experiment_text(name, target.origin, traffic.kind, written, used)).encode())

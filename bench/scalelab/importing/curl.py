@@ -1,13 +1,14 @@
 """curl commands, as typed or as a browser's "Copy as cURL" gives them for a POSIX shell. Nothing in them is run."""
 
 import argparse
+import base64
 import itertools
 import re
 import shlex
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from scalelab.definition.calls import FORM, MAX_TEXT_BODY
 from scalelab.definition.url import parse_url
@@ -100,7 +101,9 @@ def _add(words: list[str], traffic: Traffic) -> None:
         )
     if len(urls := [*options.urls, *options.url]) != 1:
         raise BadInput("the curl command must have one URL.")
-    address, logins = re.subn(r"(?<=://)[^/?]*@", "", urls[0] if "://" in urls[0] else f"http://{urls[0]}", count=1)
+    address = urls[0] if "://" in urls[0] else f"http://{urls[0]}"
+    if in_url := re.match(r"(\w+://)([^/?]*)@(.*)", address, re.DOTALL):
+        address, options.user = in_url[1] + in_url[3], options.user or unquote(in_url[2])
     url = parse_url(address, "the curl command's URL")
     traffic.origin = traffic.origin or url.origin
     if url.origin != traffic.origin:
@@ -116,9 +119,10 @@ def _add(words: list[str], traffic: Traffic) -> None:
         if is_json
         else [f"Content-Type: {FORM}"] * bool(data)
     )
-    given += ["Authorization: Basic -"] * bool(options.user or logins) + ["Authorization: Bearer -"] * bool(
-        options.oauth2_bearer
-    )
+    if options.user:
+        given.append(f"Authorization: Basic {base64.b64encode(options.user.encode(errors='replace')).decode()}")
+    if options.oauth2_bearer:
+        given.append(f"Authorization: Bearer {options.oauth2_bearer}")
     for name, _, value in (header.partition(":") for header in (*given, *options.header)):
         headers[name.strip().lower()] = (name.strip(), value.strip())
     parts = tuple(map(_part, options.form))

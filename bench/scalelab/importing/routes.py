@@ -18,7 +18,7 @@ IDENTIFIER = re.compile(
 )
 # The segment after one of these is a link's secret.
 BEFORE_SECRET = re.compile(r"(?i).*(reset|verif|confirm|invit|activat|unsubscribe|magic|webhook|hooks).*")
-MIN_SECRET_SEGMENT = 12
+MIN_SECRET_SEGMENT, MAX_WORD_LENGTH = 12, 15
 # A place in a path with more different words than this holds slugs, and not the names of routes.
 MAX_WORDS, MAX_FIRST_WORDS = 10, 100
 VARIABLE = "*"
@@ -76,21 +76,20 @@ def routes_of(traffic: Traffic, credentials: Credentials) -> list[Route]:
     """The most frequent first. What is left out is counted in `traffic`."""
 
     @functools.lru_cache(maxsize=100_000)
-    def kind_of(before: str, segment: str) -> str:
-        is_link = (
-            len(segment) >= MIN_SECRET_SEGMENT
-            and not segment.replace("-", "").isalpha()
-            and (BEFORE_SECRET.match(before) or is_secret_name(before))
-        )
+    def kind_of(two_before: str, before: str, segment: str) -> str:
+        # Django puts the user's id between the word and the secret.
+        follows_link = BEFORE_SECRET.match(before) or BEFORE_SECRET.match(two_before) or is_secret_name(before)
+        is_words = re.fullmatch(rf"[A-Za-z]{{1,{MAX_WORD_LENGTH}}}(?:[_-][A-Za-z]{{1,{MAX_WORD_LENGTH}}})*", segment)
+        is_link = follows_link and len(segment) >= MIN_SECRET_SEGMENT and not is_words
         if is_link or credentials.looks_secret(unquote(segment)) or (";" in segment and is_secret_name(segment)):
-            return credentials.placeholder("path_token", "a secret part of a path")
+            return credentials.placeholder("path_token", "a secret part of a path", segment)
         return VARIABLE if IDENTIFIER.fullmatch(segment) else _literal(segment)
 
     @functools.lru_cache(maxsize=100_000)
     def pair_of(text: str) -> tuple[tuple[str, str | None], str]:
         name, _, value = text.partition("=")
         if credentials.looks_secret(unquote_plus(name)):
-            return ("", credentials.placeholder("query_token", "a secret part of a query")), ""
+            return ("", credentials.placeholder("query_token", "a secret part of a query", name)), ""
         kept = credentials.field(unquote_plus(name), plain := unquote_plus(value))
         return (name, None if kept == plain else kept), value
 
@@ -99,8 +98,8 @@ def routes_of(traffic: Traffic, credentials: Credentials) -> list[Route]:
     for request, count in _worth_sending(traffic):
         segments = request.target.partition("?")[0].split("/")
         kinds = (
-            VARIABLE if one.isdecimal() and len(one) < MIN_SECRET_SEGMENT else kind_of(before, one)
-            for before, one in zip(["", *segments], segments, strict=False)
+            VARIABLE if one.isdecimal() and len(one) < MIN_SECRET_SEGMENT else kind_of(two_before, before, one)
+            for two_before, before, one in zip(["", "", *segments], ["", *segments], segments, strict=False)
         )
         by_shape[tuple(kinds)].append((request, count))
 
@@ -135,6 +134,8 @@ def _worth_sending(traffic: Traffic) -> Iterator[tuple[Recorded, int]]:
             traffic.left_out["WebSocket, gRPC and event streams"] += count
         elif request.status < 0 or request.status >= 400 or 0 < request.status < 200:
             traffic.left_out["requests that failed"] += count
+        elif not is_by_hand and "%" in request.target and "\ufffd" in unquote(request.target):
+            traffic.left_out["requests whose URL is not UTF-8"] += count
         elif not is_by_hand and STATIC.search(request.target.partition("?")[0]):
             traffic.left_out["static files"] += count
         else:

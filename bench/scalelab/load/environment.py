@@ -8,8 +8,8 @@ from scalelab.definition.placeholders import ENV, found_in
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput
 
-# How JSON, a URL, a form or markup may spell a character that is no letter or digit.
-ESCAPED = rb"(?:%[0-9A-Fa-f]{2})+|(?:\\u[0-9A-Fa-f]{4})+|\\.|&#?\w+;|\+"
+# How JSON, a URL, a form or markup may spell a character that is no letter or digit, once or one within another.
+ESCAPED = rb"(?:%(?:25)*[0-9A-Fa-f]{2})+|(?:\\+u[0-9A-Fa-f]{4})+|\\+.|&(?:amp;)*#?\w+;|\+"
 
 
 def secrets_of(load: Load, environment: Mapping[str, str]) -> dict[str, str]:

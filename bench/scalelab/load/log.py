@@ -139,6 +139,9 @@ def build_history(
     outcome[[slot for slot in waiting if slot < count and np.isnan(done_s[slot])]] = TIMED_OUT
     outcome[np.isnan(sent_s)] = UNSENT
     outcome[np.isnan(sent_s) & ~is_first & (np.roll(outcome, 1) > DEGRADED)] = SKIPPED
+    # Python finds that a compressed reply lacks its text only after the flow has gone on.
+    for slot in lacks_text if load.flows else ():
+        outcome[slot + 1 : np.searchsorted(first, first[slot], side="right")] = SKIPPED
     key, number, begun_s = plan.key[slots.arrival], plan.number[slots.arrival], due_s[first] if load.flows else None
     return History(
         due_s, sent_s, done_s, outcome, status, replica, slots.kind, key, number, session, bodies, cause, begun_s

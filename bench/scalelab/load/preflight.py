@@ -72,7 +72,8 @@ class Preflight:
         places, zero = list(range(len(flows))), [] if self.to.host else [0]
 
         def plan() -> Plan:
-            numbers = [self._number(zero) if flows[place].uses("{n}") else 0 for place in places]
+            # A `{uuid}` comes from the number, so no two flows share one.
+            numbers = [self._number(zero) if flows[place].uses("{n}") else -1 - place for place in places]
             return checking_plan(load, places, numbers, self.unused)
 
         while failure := self._walk(plan, check):

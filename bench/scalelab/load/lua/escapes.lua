@@ -24,10 +24,24 @@ function escapes.segment(value)
   return escapes.query(value)
 end
 
+-- A link as a browser reads it on the page at `base`.
+local function resolved(link, base)
+  local path, query = link:match("^([^?]*)(.*)")
+  if path == "" then return base:match("^[^?]*") .. query end
+  local segments = {}
+  for segment in (base:match("^([^?]*/)") .. path .. "/"):sub(2):gmatch("([^/]*)/") do
+    if segment == ".." then table.remove(segments) elseif segment ~= "." then segments[#segments + 1] = segment end
+  end
+  return "/" .. table.concat(segments, "/") .. query
+end
+
 -- A whole path with its query. The host of a URL is dropped, so that no reply can send the load elsewhere.
-function escapes.target(value)
-  local target = value:gsub("^https?://[^/?#]*", ""):gsub("#.*", ""):gsub('[%c "<>\\^`{|}\128-\255]', percent)
-  return target:sub(1, 1) == "/" and target or "/" .. target
+function escapes.target(value, base)
+  local target, hosts = value:gsub("^https?://[^/?#]*", "")
+  if base and hosts == 0 then target, hosts = value:gsub("^//[^/?#]*", "") end
+  target = target:gsub("#.*", ""):gsub('[%c "<>\\^`{|}\128-\255]', percent)
+  if target:sub(1, 1) == "/" then return target end
+  return base and hosts == 0 and resolved(target, base) or "/" .. target
 end
 
 local function is_json_number(value)

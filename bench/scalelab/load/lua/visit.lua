@@ -47,7 +47,8 @@ end
 function SOURCES.saved(field)
   return function(visit)
     local saved = (field.of_session and sessions[visit.session].saved or visit.saved)[field.name]
-    return saved[1], saved[2]
+    -- The second value that an escape takes: a link's base, or a value's JSON.
+    return saved[1], field.escape == "target" and saved[2] or saved[3]
   end
 end
 
@@ -146,7 +147,7 @@ function Visit.save(visit, headers, body)
     local value, as_json = find(save, visit, headers, body)
     if not value or value == "" then return place end
     local saved = save.of_session and sessions[visit.session].saved or visit.saved
-    saved[save.name] = { value, as_json }
+    saved[save.name] = { value, visit.path, as_json }
   end
 end
 
