@@ -6,7 +6,7 @@ RUFF ?= $(BIN)/ruff
 SOURCES := service lb bench scripts
 
 .DEFAULT_GOAL := help
-.PHONY: help setup bench-all bench-micro diff gate speed report up doctor test test-browser test-node lint generated lock clean
+.PHONY: help setup bench-all bench-micro diff gate catalogue speed report up doctor test test-browser test-node lint generated lock clean
 # Two benchmarks side by side would measure each other.
 .NOTPARALLEL:
 
@@ -29,6 +29,9 @@ diff: setup ## Show the figures that moved since the committed results
 gate: setup ## Measure the working tree beside a revision: make gate BASE=main
 	@test -n "$$BASE" || { echo "Name the revision to measure against, as in: make gate BASE=main" >&2; exit 2; }
 	@$(SCALELAB) gate --base "$$BASE" $(ARGS)
+
+catalogue: setup ## Run the gate on known regressions and innocent changes; it resumes
+	@$(BIN)/python -m scripts.catalogue $(ARGS)
 
 speed: setup ## Measure scalelab's own speed, for docs/speed.md
 	@$(BIN)/python -m scripts.speed $(ARGS)

@@ -74,6 +74,7 @@ def app() -> None:
 @record
 @assignments
 @flag("--watch", help="Keep Prometheus and Grafana running meanwhile")
+@flag("--profile", help="Then show the statements and functions that differ between two arms")
 @option("--shard", metavar="I/N", help="Run only part I of N equal parts")
 @junit
 @allow_host
@@ -140,15 +141,14 @@ def gate(base: str, names: tuple[str, ...], **options: Any) -> Exit:
 
 @app.command()
 @names
-@flag("--full", help="Also make real gate runs; run it again to resume")
 @option("--budget", type=Number(1), default=780, metavar="SECONDS", help="Time for recording rounds")
 @results
 @testbed
-def calibrate(names: tuple[str, ...], full: bool, budget: float, results: Path, testbed: str | None) -> None:
+def calibrate(names: tuple[str, ...], budget: float, results: Path, testbed: str | None) -> None:
     """Find what the gate can catch here, and how often it raises a false alarm."""
     from scalelab.commands.calibrate import calibrate
 
-    calibrate(list(names), full, budget, results, testbed)
+    calibrate(list(names), budget, results, testbed)
 
 
 @app.command()

@@ -45,10 +45,7 @@ class Checkers(Protocol):
 
 
 class Repository(Protocol):
-    """A copy of the lab's own repository, as the gate and its calibration use it."""
-
-    # The benchmark, file and line at which a calibration injects a slowdown.
-    SLOWDOWN_AT: tuple[str, str, str]
+    """A copy of the lab's own repository, as the gate uses it."""
 
     def holds_lab(self, root: Path) -> bool: ...
 

@@ -185,6 +185,12 @@ def _latency_ms(group: str, quantile: float, view: View) -> float | None:
     return float(np.quantile(latencies_ms, quantile, method="inverted_cdf")) if len(latencies_ms) else None
 
 
+def _reply_bytes(view: View) -> float | None:
+    if (size := view.evidence.history.size) is None:
+        raise Unknown("this run did not record it")
+    return ratio(size[view.timed("ok")].sum(), view.timed("ok").sum())
+
+
 def _recovery_s(view: View) -> float | None:
     history = view.evidence.history
     bad_s = history.due_s[view.due & (history.outcome != OK)]
@@ -243,6 +249,7 @@ MEASURES: dict[str, Callable[[View], float | None]] = {
     "requests": lambda view: view.due.sum(),
     **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
     **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},
+    "reply_bytes": _reply_bytes,
     "recovery_s": _recovery_s,
     "cpu_us_per_request": partial(_cpu_us, SYSTEM_ROLES),
     "service_cpu_us_per_request": partial(_cpu_us, ("replica", "worker")),

@@ -27,6 +27,7 @@ def of_whole_flows(evidence: Evidence) -> Evidence:
         outcome,
         **{name: getattr(steps, name)[deciding] for name in ("status", "replica", "kind", "key", "number", "session")},
         cause=None if steps.cause is None else steps.cause[deciding],
+        size=None if steps.size is None else np.add.reduceat(steps.size.astype(np.int64), first),
         paused_s=paused_s[deciding] - paused_s[first],
     )
     return replace(evidence, history=flows, _derived={})

@@ -38,8 +38,15 @@ class History:
     cause: Integers | None = None
     # Where there are flows: when a request's flow was due.
     flow_due_s: Floats | None = None
+    # Of the reply's body, in bytes as it was sent.
+    size: Integers | None = None
     # Where an element is a whole flow: the time between its replies and its next steps.
     paused_s: Floats | None = None
+
+    @property
+    def arrivals(self) -> int:
+        """Of a history of one flow: how often it was begun."""
+        return int((self.kind == self.kind.min()).sum())
 
     def measured(self, duration_s: float) -> Mask:
         """A flow that was due in the measured time counts with all its steps."""

@@ -65,17 +65,34 @@ def change_of(
     drift: Drift = NO_DRIFT,
     tolerance: float | None = None,
     accepted: float = 0,
+    alarm_alpha: float | None = None,
 ) -> Change:
-    """`alpha` already allows for the number of comparisons. `tolerance` and `accepted` are shares of the old value."""
+    """`alpha` already allows for the number of comparisons. `tolerance` and `accepted` are shares of the old value.
+
+    With `alarm_alpha`, that allows for them instead, and decides whether the figure surely moved. `alpha` then decides
+    only whether it passes: all figures must, so that more of them make a wrong pass no likelier.
+    """
     old_value, new_value, interval = _estimate(metric, old, new, alpha, paired)
-    interval = Interval(interval.value, interval.low - drift.up, interval.high + drift.down)
-    worsening = interval.flipped() if is_worse_downwards(metric, interval.value) else interval
-    allowed = tolerance_of(metric, old_value, tolerance)
+    alarm = _estimate(metric, old, new, alarm_alpha, paired, of_roots=True)[2] if alarm_alpha else interval
+    sign = -1 if is_worse_downwards(metric, interval.value) else 1
+    worsening, alarm = (
+        _signed(Interval(interval.value, one.low - drift.up, one.high + drift.down), sign) for one in (interval, alarm)
+    )
+    worsening, allowed = worsening._replace(low=alarm.low), tolerance_of(metric, old_value, tolerance)
     judgement = judge(worsening, allowed)
+    if judgement == "improvement" and alarm.high >= 0:
+        judgement = "pass"
     if accepted and judgement in ("regression", "inconclusive"):
-        beyond = judge(Interval(*(end - accepted * abs(old_value) for end in worsening)), allowed)
+        # A count can be zero, and no share of that would accept anything.
+        amount = accepted * max(abs(old_value), metric.floor if metric.kind == "count" else 0)
+        beyond = judge(Interval(*(end - amount for end in worsening)), allowed)
         judgement = "pass" if beyond == "improvement" else beyond
+    interval = _signed(worsening, sign)
     return Change(figure, metric, old_value, new_value, interval, allowed, judgement, worsening.value / allowed)
+
+
+def _signed(interval: Interval, sign: int) -> Interval:
+    return interval if sign > 0 else interval.flipped()
 
 
 def is_worse_downwards(metric: Metric, change: float) -> bool:
@@ -93,12 +110,19 @@ def tolerance_of(metric: Metric, old: float, chosen: float | None = None) -> flo
     return usual
 
 
-def _estimate(metric: Metric, old: Samples, new: Samples, alpha: float, paired: bool) -> tuple[float, float, Interval]:
+def _estimate(
+    metric: Metric, old: Samples, new: Samples, alpha: float, paired: bool, *, of_roots: bool = False
+) -> tuple[float, float, Interval]:
     # The noise of a time or a rate grows with its size, so those are averaged on a log scale.
     on_log_scale = metric.kind != "count" and min(*old.values, *new.values) > 0
     olds, news = ([math.log(one) if on_log_scale else one for one in side.values] for side in (old, new))
     if paired:
-        interval = mean_interval([after - before for before, after in zip(olds, news, strict=True)], alpha)
+        differences = [after - before for before, after in zip(olds, news, strict=True)]
+        interval = mean_interval(differences, alpha)
+        if of_roots and metric.is_outcome_share:
+            # Failures come in few and uneven numbers. Their square roots vary far less, and have the same signs.
+            _, *ends = mean_interval([math.copysign(abs(one) ** 0.5, one) for one in differences], alpha)
+            interval = Interval(interval.value, *(math.copysign(end**2, end) for end in ends))
     else:
         interval = difference_interval(olds, news, alpha)
     before, after = fmean(olds), fmean(news)

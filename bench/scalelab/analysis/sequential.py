@@ -1,59 +1,180 @@
-"""The gate's judgement on rounds in which two sides were measured together, and when it may look at them."""
+"""The gate's judgement on rounds in which two sides were measured together, and which turns it still needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from scalelab.analysis.rule import Change, Judgement, Samples, change_of
-from scalelab.analysis.statistics import ALPHA
-from scalelab.definition.metrics import Metric, metric_of
+from scalelab.analysis.statistics import ALPHA, scale_interval
+from scalelab.definition.metrics import Metric
 
-# The gate looks after these rounds, and once more when its time is up. The error rate is split among all the looks.
-LOOKS = (4, 6, 8, 11, 15, 20, 30, 45)
-# By figure, as a share of the base's value. None stands for the metric's own.
-Tolerances = Mapping[str, float | None]
+# A figure is judged when it has this many rounds, and once more at the end. The error rate is split among these looks.
+LOOKS = (3, 4, 5, 6, 7, 8, 10, 13, 17, 22, 30, 45)
+MIN_ROUNDS = 4
+# Goodput and tails move with a slow spell of the machine, so they need more rounds to block.
+MIN_ROUNDS_OF_TAILS = 6
+# After a regression, a request that may be behind it gets up to this many rounds.
+MAX_ROUNDS_TO_LOCATE = 8
+# The turn in which each side has the load as it is written. It is by far the longest.
+SUSTAINED = "sustained"
+
+
+class Criterion(NamedTuple):
+    metric: Metric
+    # As a share of the base's value. None stands for the metric's own.
+    tolerance: float | None = None
+    # The parts of a round that measure it.
+    turns: frozenset[str] = frozenset([SUSTAINED])
+    # For this many rounds the gate waits for it to be decided. After that it waits only if it looks worse.
+    patience: float = math.inf
+    # The request, step or flow that it is about.
+    request: str | None = None
+    # A claim's, in place of a tolerance.
+    bounds: tuple[float, float] | None = None
 
 
 class Round(NamedTuple):
-    """Each side's figures, and the number of requests behind them."""
+    """Each side's figures and, by figure, the number of requests behind each side's share."""
 
     base: dict[str, float]
     head: dict[str, float]
-    requests: tuple[int, int] = (0, 0)
+    requests: dict[str, tuple[int, int]] = {}
 
 
-def alpha_for(comparisons: int) -> float:
-    return ALPHA / (len(LOOKS) + 1) / max(1, comparisons)
+@dataclass
+class SequentialTest:
+    criteria: Mapping[str, Criterion]
+    # Over the whole suite.
+    comparisons: int = 1
+    # By figure, as a share of the base's value.
+    accepted: Mapping[str, float] = field(default_factory=dict)
+    rounds: list[Round] = field(default_factory=list)
+    changes: dict[str, Change] = field(default_factory=dict)
+    # By figure: the rounds that have it, and how many were meant to.
+    _having: dict[str, list[Round]] = field(default_factory=dict)
+    _tries: Counter[str] = field(default_factory=Counter)
+    _looks_worse: set[str] = field(default_factory=set)
 
+    def add(self, played: Round, turns: Collection[str] | None = None) -> None:
+        """`turns` are those that it had, or None for all."""
+        self.rounds.append(played)
+        for key, criterion in self.criteria.items():
+            self._tries[key] += turns is None or not criterion.turns.isdisjoint(turns)
+            if key in played.base and key in played.head:
+                self._having.setdefault(key, []).append(played)
+                (self._looks_worse.add if self._is_worse_so_far(key) else self._looks_worse.discard)(key)
+                if self.rounds_of(key) in LOOKS:
+                    self._look(key)
 
-def changes_in(
-    rounds: Sequence[Round],
-    tolerances: Tolerances,
-    alpha: float,
-    accepted: Mapping[str, float] | None = None,
-    declared: Mapping[str, Metric] | None = None,
-) -> list[Change]:
-    changes = []
-    for figure, tolerance in tolerances.items():
-        if having := [one for one in rounds if figure in one.base and figure in one.head]:
-            base = Samples([one.base[figure] for one in having], sum(one.requests[0] for one in having))
-            head = Samples([one.head[figure] for one in having], sum(one.requests[1] for one in having))
-            allowed = (accepted or {}).get(figure, 0)
-            changes.append(
-                change_of(
-                    figure,
-                    metric_of(figure, declared),
-                    base,
-                    head,
-                    alpha,
-                    paired=True,
-                    tolerance=tolerance,
-                    accepted=allowed,
-                )
-            )
-    return changes
+    def finish(self) -> None:
+        for key in self._having:
+            if self.rounds_of(key) not in LOOKS:
+                self._look(key)
 
+    def describe_the_rest(self) -> None:
+        """Once there is a verdict, give an estimate for each figure that has had no look. None of them is judged."""
+        for key in self._having.keys() - self.changes.keys():
+            self.changes[key] = replace(self._change(key, ALPHA), judgement="inconclusive")
 
-def overall(changes: Iterable[Change]) -> Judgement:
-    found = {change.judgement for change in changes}
-    ranked: tuple[Judgement, ...] = ("regression", "inconclusive", "improvement", "pass")
-    return next((judgement for judgement in ranked if judgement in found), "inconclusive")
+    def rounds_of(self, key: str) -> int:
+        return len(self._having.get(key, ()))
+
+    @property
+    def regressions(self) -> list[str]:
+        return [key for key, change in self.changes.items() if change.judgement == "regression"]
+
+    @property
+    def awaited(self) -> list[str]:
+        """The figures without which there is no verdict."""
+        return [key for key in self.criteria if self.is_open(key) and (self._is_due(key) or self._is_suspect(key))]
+
+    @property
+    def suspects(self) -> list[str]:
+        return [key for key in self.criteria if self.is_open(key) and self._is_suspect(key)]
+
+    @property
+    def verdict(self) -> Judgement:
+        if self.regressions:
+            return "regression"
+        if self.awaited or not self.changes:
+            return "inconclusive"
+        return "improvement" if any(one.judgement == "improvement" for one in self.changes.values()) else "pass"
+
+    @property
+    def next_turns(self) -> frozenset[str]:
+        """Empty once there is a verdict. What looks worse goes first, since one regression settles it."""
+        keys = self.suspects
+        if self.regressions:
+            is_located = any(self.criteria[key].request for key in self.regressions)
+            keys = [key for key in keys if self.criteria[key].request and self.rounds_of(key) < MAX_ROUNDS_TO_LOCATE]
+            return frozenset() if is_located else self._turns_of(keys)
+        quick = [key for key in keys if SUSTAINED not in self.criteria[key].turns]
+        return self._turns_of(quick or keys or self.awaited)
+
+    def _turns_of(self, keys: Iterable[str]) -> frozenset[str]:
+        return frozenset(turn for key in keys for turn in self.criteria[key].turns)
+
+    def is_open(self, key: str) -> bool:
+        return key not in self.changes or self.changes[key].judgement == "inconclusive"
+
+    def is_rare(self, key: str) -> bool:
+        """It is open for want of requests."""
+        is_share_in_bounds = (
+            key in self.changes and self.criteria[key].metric.is_outcome_share and not self.changes[key].severity
+        )
+        return self.rounds_of(key) < MIN_ROUNDS or is_share_in_bounds
+
+    def _is_usual(self, key: str) -> bool:
+        """Most rounds have it. The latency of a very rare request, or of refusals, may be in few."""
+        return 2 * self.rounds_of(key) >= self._tries[key]
+
+    def _is_due(self, key: str) -> bool:
+        tries = self._tries[key]
+        return tries < MIN_ROUNDS or (tries < self.criteria[key].patience and self._is_usual(key))
+
+    def _is_suspect(self, key: str) -> bool:
+        return key in self._looks_worse and self._is_usual(key)
+
+    def _is_worse_so_far(self, key: str) -> bool:
+        """The bar rises with the rounds, as a true change's evidence does, so chance soon falls short of it."""
+        count = self.rounds_of(key)
+        change = self._change(key, min(0.1, 1.6 / count**2))
+        is_gross = count == 1 and change.severity >= 2 and self.criteria[key].patience > MIN_ROUNDS
+        return is_gross or change.judgement == "regression"
+
+    def _look(self, key: str) -> None:
+        alpha, count, metric = ALPHA / (len(LOOKS) + 1), self.rounds_of(key), self.criteria[key].metric
+        change = self._change(key, alpha, alpha / max(1, self.comparisons))
+        is_tail = metric.name == "goodput_rps" or (metric.quantile or 0) > 0.5
+        needed = (MIN_ROUNDS_OF_TAILS if is_tail else LOOKS[0]) if change.judgement == "regression" else MIN_ROUNDS
+        if count < needed:
+            change = replace(change, judgement="inconclusive")
+        # Rounds that were run for another figure undo a verdict only with a sign of a regression.
+        if change.judgement != "inconclusive" or self.is_open(key) or change.severity >= 0.5:
+            self.changes[key] = change
+
+    def _change(self, key: str, alpha: float, alarm_alpha: float | None = None) -> Change:
+        criterion, having = self.criteria[key], self._having[key]
+        requests = [one.requests.get(key, (0, 0)) for one in having]
+        base = Samples([one.base[key] for one in having], sum(pair[0] for pair in requests))
+        head = Samples([one.head[key] for one in having], sum(pair[1] for pair in requests))
+        change = change_of(
+            key,
+            criterion.metric,
+            base,
+            head,
+            alpha,
+            paired=True,
+            tolerance=criterion.tolerance,
+            accepted=self.accepted.get(key, 0),
+            alarm_alpha=alarm_alpha,
+        )
+        if criterion.bounds is None or key in self.accepted:
+            return change
+        low, high = criterion.bounds
+        _, least, most = scale_interval(head.values, alarm_alpha or alpha)
+        is_broken = low <= change.old <= high and not low <= change.new <= high
+        judgement: Judgement = "regression" if most < low or least > high else "inconclusive"
+        return replace(change, judgement=judgement if is_broken else "pass", severity=float(is_broken))

@@ -53,9 +53,6 @@ class ProcessCollector:
         known = (name for name in self._samples if name.partition(":")[0] not in self._missing)
         return Collected({name: Counter(*self._samples[name]) for name in known}, missing=self._missing)
 
-    def system_cpu_s(self) -> float:
-        return sum(process.usage.cpu_s() or 0 for process in self._stack.having(*SYSTEM_ROLES))
-
     @property
     def _harness(self) -> list[Process]:
         return [*self.generators, *self._stack.having("balancer", "proxy")]

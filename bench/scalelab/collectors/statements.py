@@ -1,4 +1,6 @@
-"""How many statements Postgres has run for the service."""
+"""The statements that Postgres has run for the service."""
+
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -11,6 +13,8 @@ SCHEMA = """
     SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = 'pg_stat_statements'
 """
 COUNT = sql.SQL("SELECT coalesce(sum(calls), 0)::bigint FROM {}.pg_stat_statements(false)")
+CALLS = sql.SQL("SELECT queryid, sum(calls)::bigint FROM {}.pg_stat_statements(false) GROUP BY 1")
+EACH = sql.SQL("SELECT coalesce(query, ''), calls, rows, total_exec_time FROM {}.pg_stat_statements(true)")
 
 
 class Statements:
@@ -21,18 +25,28 @@ class Statements:
         self._connection: psycopg.Connection | None = None
 
     def count(self) -> float:
+        return float(self._ask(COUNT)[0][0])
+
+    def calls_by_id(self) -> dict[int, int]:
+        return dict(self._ask(CALLS))
+
+    def each(self) -> list[tuple[str, int, int, float]]:
+        """Its text, and its calls, rows and milliseconds so far."""
+        return self._ask(EACH) if self._stack.postgres else []
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def _ask(self, query: sql.SQL) -> list[Any]:
         try:
             if self._connection is None or self._connection.closed:
                 assert self._stack.postgres
                 self._connection = self._stack.postgres.connect()
                 self._stack.processes["postgres"].usage.exclude(self._connection.info.backend_pid)
                 self._connection.execute(INSTALL)
-                self._query = COUNT.format(sql.Identifier(self._connection.execute(SCHEMA).fetchall()[0][0]))
-            return float(self._connection.execute(self._query).fetchall()[0][0])
+                self._schema = sql.Identifier(self._connection.execute(SCHEMA).fetchall()[0][0])
+            return self._connection.execute(query.format(self._schema)).fetchall()
         except psycopg.Error as error:
             self.close()
             raise ConnectionError(error) from None
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from scalelab.analysis.comparison import Comparison
 from scalelab.analysis.verdicts import summarise, unanswered_arms, verdict_of
+from scalelab.commands.profile import check_can_profile, profile
 from scalelab.definition.experiment import Experiment
 from scalelab.definition.locating import every_experiment, locate
 from scalelab.definition.reading import read_experiment
@@ -42,6 +43,7 @@ class RunOptions:
     record: bool = False
     assignments: tuple[str, ...] = ()
     watch: bool = False
+    profile: bool = False
     junit: Path | None = None
     allowed_hosts: tuple[str, ...] = ()
 
@@ -98,6 +100,8 @@ def share_of(experiments: list[Experiment], shard: str) -> list[Experiment]:
 def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) -> Exit:
     for experiment in experiments:
         check_ready_to_run(experiment, options.allowed_hosts)
+        if options.profile:
+            check_can_profile(experiment)
     tools.fetch(*dict.fromkeys(name for experiment in experiments for name in programs_for(experiment.arms[0])))
     testbed = testbed_name(options.testbed)
     microbenchmarks = [lab().microbenchmarks()] if micro else []
@@ -126,6 +130,8 @@ def measure(experiments: list[Experiment], options: RunOptions, *, micro: bool) 
                 testbed, partial(_is_doubtful, snapshots[experiment.name], options), quick=options.quick
             )
             finished.append(conclude(trials, snapshots[experiment.name], folder, options, runner))
+            if options.profile and not runner.error:
+                profile(runner, folder)
         for one in microbenchmarks:
             finished.append(
                 conclude(one.run(workspace, testbed, folder, progress), snapshots[one.NAME], folder, options)

@@ -76,6 +76,8 @@ class Arm:
     tables: OwnSystem | None = None
     by_replica: dict[int, dict[str, Any]] = field(default_factory=dict)
     figures: tuple[Figure, ...] = ()
+    # Those of them that the file names, in `figures` or in a claim.
+    named_figures: tuple[Figure, ...] = ()
     env: Environment = field(default_factory=dict)
     args: tuple[str, ...] = ()
     description: str = ""

@@ -74,6 +74,7 @@ _ALL = [
         for name in TIMED
         for at, q in PERCENTILES.items()
     ),
+    Metric("reply_bytes", "B", "lower", "count", "Mean size of an `ok` reply's body, as sent", "client", 1, 200),
     Metric("recovery_s", "s", "lower", "timing", "Time until the last request that was not `ok`", "client", 0.25, 1),
     _cpu_time(
         "cpu_us_per_request",
@@ -100,8 +101,13 @@ METRICS = {
     metric.name: replace(metric, redefined_in=2) if metric.source == "redis" or "sessions" in metric.name else metric
     for metric in _ALL
 }
+CPU, QUERIES = "cpu_us_per_request", "db_queries_per_request"
+CPU_TIMES = (CPU, "call_us")
+# These two are the gate's own: what the replicas and workers hold after a load, less what they held before it.
+MEMORY_GROWTH = Metric("memory_growth_per_request", "B", "lower", "count", "", "process", 0.5, 1000)
+OPEN_FILES_GROWTH = Metric("open_files_growth_per_request", "per request", "lower", "count", "", "process", 0.5, 0.05)
 # Measured unasked for a user's own service.
-USAGE = ("cpu_us_per_request", "memory_mb")
+USAGE = (CPU, "memory_mb")
 # `skipped_share` joins these where there are flows.
 STANDARD = ("goodput_rps", "ok_p50_ms", "ok_p95_ms", "ok_p99_ms", *(f"{outcome}_share" for outcome in OUTCOMES[:-1]))
 # For each of its named requests, steps and flows.

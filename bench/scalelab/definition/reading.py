@@ -45,7 +45,7 @@ def resolve_experiment(path: Path, written: ExperimentFile, changes: Mapping[str
     tables = written.arms or {"default": {}}
     arms = {name: _arm(name, table, written, own, changes, path.parent, data) for name, table in tables.items()}
     declared = {name: metric for arm in arms.values() for name, metric in arm.declared.items()}
-    figures = {name: dict.fromkeys(_unasked(arm)) for name, arm in arms.items()}
+    figures: dict[str, dict[Figure, None]] = {name: {} for name in arms}
 
     def want(figure: Figure, arm: str, where: str) -> None:
         checks.check_figure(figure, arms[arm], written.phases, where)
@@ -82,7 +82,12 @@ def resolve_experiment(path: Path, written: ExperimentFile, changes: Mapping[str
         rounds=written.rounds,
         quick_scale=written.quick_scale,
         phases=written.phases,
-        arms=tuple(replace(arm, figures=tuple(figures[name])) for name, arm in arms.items()),
+        arms=tuple(
+            replace(
+                arm, figures=tuple(dict.fromkeys(_unasked(arm)) | figures[name]), named_figures=tuple(figures[name])
+            )
+            for name, arm in arms.items()
+        ),
         claims=tuple(resolved for _, resolved in claims),
         tolerance_percent=written.gate.tolerance_percent,
     )

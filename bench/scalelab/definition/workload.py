@@ -148,6 +148,11 @@ class Load(WrittenLoad, frozen=True, kw_only=True):
         ]
 
     @property
+    def flow_names(self) -> list[str]:
+        """Of `all_flows`."""
+        return [*self.names[: len(self.single_requests)], *self.flow_kinds]
+
+    @property
     def flow_kinds(self) -> dict[str, range]:
         """Of the file's flows, their steps' places in the mix."""
         kinds, first = {}, len(self.requests)

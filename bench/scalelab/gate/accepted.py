@@ -1,14 +1,16 @@
 """Deliberate slowdowns. A line counts only in the change that adds it, so none becomes a standing allowance."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
+from scalelab.analysis.sequential import Criterion
 from scalelab.definition.conversion import Record, read_toml
-from scalelab.definition.metrics import Metric, figure_of, metric_of
 from scalelab.errors import BadInput
+
+ACCEPTED = "accepted.toml"
 
 
 class Acceptance(Record, frozen=True, kw_only=True):
@@ -17,10 +19,10 @@ class Acceptance(Record, frozen=True, kw_only=True):
     reason: Annotated[str, Meta(pattern=r"\S")]
     figure: str | None = None
 
-    def covers(self, figures: Collection[str], declared: Mapping[str, Metric] | None = None) -> dict[str, float]:
+    def covers(self, criteria: Mapping[str, Criterion]) -> dict[str, float]:
         """Failed requests cannot be accepted."""
-        named = (key for key in figures if self.figure in (None, key, figure_of(key).metric))
-        return {key: self.percent / 100 for key in named if not metric_of(key, declared).is_outcome_share}
+        named = (key for key, one in criteria.items() if self.figure in (None, key, one.metric.name))
+        return {key: self.percent / 100 for key in named if not criteria[key].metric.is_outcome_share}
 
 
 class AcceptedFile(Record, frozen=True, kw_only=True):

@@ -1,62 +1,127 @@
-"""What the gate judges of one benchmark: its figures with their tolerances, and its invariants."""
+"""What the gate judges of one benchmark: each figure, with its tolerance and the turns that measure it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from scalelab.analysis.evidence import Evidence
-from scalelab.analysis.examples import example_of
-from scalelab.analysis.figures import measure
-from scalelab.analysis.resampling import CPU_TIMES
-from scalelab.analysis.verdicts import expects_failure, states_invariant
+from msgspec.structs import replace
+
+from scalelab.analysis.sequential import MIN_ROUNDS, SUSTAINED, Criterion
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.definition.faults import POSTGRES
-from scalelab.definition.metrics import Figure, figure_of, metric_of
-from scalelab.errors import CannotMeasure
+from scalelab.definition.metrics import CPU, MEMORY_GROWTH, OPEN_FILES_GROWTH, QUERIES, Figure, Metric, metric_of
 
-USUAL_METRICS = ("cpu_us_per_request", "goodput_rps", "ok_p50_ms", "ok_p95_ms", "memory_mb", "ok_share")
+# The turn in which both sides have the steady load at once. Each flow's own turn is `own_turn(name)`.
+MIX = "mix"
+SUSTAINED_CPU, ALL_FAILURES = f"{CPU}@sustained", "failed_share@all-turns"
+# The phase of a figure from a flow's own turn, where the sustained load has one of the same name.
+ALONE = "alone"
 # Amounts per request are counted from idle to idle, which makes them exact. No file's phase can have this name.
 WHOLE = "*"
+GROWTH = (MEMORY_GROWTH, OPEN_FILES_GROWTH)
+SUSTAINED_CPU_TOLERANCE, REQUEST_CPU_TOLERANCE, REQUEST_OK_TOLERANCE = 0.25, 0.15, 0.05
+# In a flow's own turn, which is short: a count's least tolerance, and that of growth in memory.
+REQUEST_COUNT_FLOOR, REQUEST_MEMORY_FLOOR = 0.25, 20_000
+# A figure of one request is waited for this long. One that is often too noisy to judge gets MIN_ROUNDS.
+PATIENCE = 10
 
 
-class Criteria:
+def own_turn(flow: str) -> str:
+    return f"/{flow}"
+
+
+class Criteria(dict[str, Criterion]):
     def __init__(self, experiment: Experiment, arms: Sequence[Arm], cpu_tolerance: float | None) -> None:
         """`arms` has each side's, the base's first. Only what all of them have can be compared."""
-        arm = arms[0]
-        self.declared = {name: one for name, one in arm.declared.items() if all(name in each.declared for each in arms)}
-        self.may_fail = bool(arm.faults) or expects_failure(arm.name, experiment.metadata)
-        self._phases = experiment.phases | {WHOLE: (-math.inf, math.inf)}
-        self._invariants = [
-            claim
-            for claim in experiment.claims
-            if claim.subject.arm == arm.name and states_invariant(claim, metric_of(claim.subject.figure, arm.declared))
+        arm = self._arm = arms[0]
+        self._declared = {name: one for name, one in arm.declared.items() if all(name in it.declared for it in arms)}
+        self._chosen = {metric: percent / 100 for metric, percent in experiment.tolerance_percent.items()}
+        self._chosen |= {CPU: cpu_tolerance} if cpu_tolerance else {}
+        load, has_timed_faults = arm.load, any(fault.at_s is not None for fault in arm.faults)
+        # A load with a timeline means something only as a whole.
+        self.is_steady = not (load.stages or has_timed_faults)
+        steps = {name: [name, *(load.names[kind] for kind in kinds)] for name, kinds in load.flow_kinds.items()}
+        # By flow: the names that its replies are judged under.
+        self.flows = {name: steps.get(name, [name]) for name in load.flow_names}
+        self.has_own_turns = len(self.flows) > 1 and not has_timed_faults
+        # By turn, and then by key: the figure to take from that turn's evidence.
+        self.figures: dict[str, dict[str, Figure]] = {SUSTAINED: {}, MIX: {}}
+        queries = [QUERIES] if all(POSTGRES in one.targets for one in arms) else []
+        self._add_whole_system([*queries, *self._declared])
+        for flow, names in self.flows.items():
+            calls = (name for name, metric in self._declared.items() if metric.source == "calls")
+            self._add_flow(flow, names if len(load.names) > 1 else [], [*queries, *calls])
+        self._add_over_all_turns()
+        # Calls to a process that the change has removed cannot be counted.
+        self.named = [
+            one for one in arm.named_figures if one.metric in self._declared or one.metric not in arm.declared
         ]
-        queries = ["db_queries_per_request"] if all(POSTGRES in each.targets for each in arms) else []
-        chosen = {metric: percent / 100 for metric, percent in experiment.tolerance_percent.items()}
-        self.tolerances: dict[str, float | None] = {
-            **dict.fromkeys([*USUAL_METRICS, *queries, *self.declared]),
-            **chosen,
-        }
-        self.tolerances |= {key: cpu_tolerance for key in self.tolerances if cpu_tolerance and key in CPU_TIMES}
-        # The percentiles of a mix hide a request that is rare.
-        names = [*arm.load.names, *arm.load.flow_kinds] if len(arm.load.names) > 1 else []
-        self.tolerances |= {Figure("ok_p50_ms", request=name).key: chosen.get("ok_p50_ms") for name in names}
+        for figure in self.named:
+            known = self.get(figure.key) or self._add(figure, patience=PATIENCE)
+            self[figure.key] = known._replace(patience=max(PATIENCE, known.patience))
 
-        judged = [figure_of(key) for key in self.tolerances]
-        judged = [one._replace(phase=WHOLE) if one.metric.endswith("per_request") else one for one in judged]
-        self.cpu_figures = tuple(one for one in judged if metric_of(one.metric, arm.declared).unit == "us")
-        self.figures = (*judged, Figure("answered_share"), *(figure_of(one.subject.figure) for one in self._invariants))
+    def metric(self, name: str) -> Metric:
+        return metric_of(name, self._declared)
 
-    def values_in(self, evidence: Evidence, figures: Sequence[Figure] = ()) -> dict[str, float]:
-        measured = measure(evidence, figures or self.figures, self._phases)
-        for key, reason in measured.missing.items():
-            raise CannotMeasure(f"{figure_of(key).metric} is missing: {reason}")
-        return {key.removesuffix(f"@{WHOLE}"): value for key, value in measured.values.items()}
+    def take_turns_in_sequence(self) -> None:
+        """For sides that cannot run together."""
+        self.pop(SUSTAINED_CPU, None)
+        self.figures[SUSTAINED] |= self.figures[MIX]
+        self.figures[MIX], self.is_steady = {}, False
+        for key, criterion in self.items():
+            self[key] = criterion._replace(turns=frozenset(SUSTAINED if one == MIX else one for one in criterion.turns))
 
-    def broken_in(self, evidence: Evidence) -> Mapping[str, str]:
-        """The invariants that it breaks, each with an example."""
-        broken = {}
-        for claim in self._invariants:
-            figure = figure_of(claim.subject.figure)
-            if measure(evidence, [figure], self._phases).values.get(figure.key, -math.inf) > (claim.at_most or 0):
-                broken[claim.text] = "\n".join(example_of(evidence, figure, self._phases))
-        return broken
+    def _add(
+        self, figure: Figure, turn: str = SUSTAINED, *, patience: float = math.inf, tolerance: float = 0, key: str = ""
+    ) -> Criterion:
+        """`tolerance` stands unless the file chooses a wider one."""
+        key, metric = key or figure.key, self.metric(figure.metric)
+        chosen = max(tolerance, self._chosen.get(figure.metric, 0)) or None
+        self[key] = Criterion(metric, chosen, frozenset([turn]), patience, figure.request)
+        is_counted_whole = figure.metric.endswith("per_request") and not figure.phase
+        measured = figure._replace(phase=WHOLE) if is_counted_whole or figure.phase == ALONE else figure
+        self.figures.setdefault(turn, {})[key] = measured
+        return self[key]
+
+    def _add_whole_system(self, counts: Sequence[str]) -> None:
+        for name in (CPU, "goodput_rps", "ok_p50_ms", "memory_mb", "ok_share", *counts, *self._chosen):
+            self._add(Figure(name), MIX if self.is_steady and self.metric(name).unit == "us" else SUSTAINED)
+        for tail in ("ok_p95_ms", "ok_p99_ms"):
+            if tail not in self:
+                self._add(Figure(tail), patience=MIN_ROUNDS, tolerance=self._chosen.get("ok_p95_ms", 0))
+        if self.is_steady:
+            # One side after the other is far noisier than both at once.
+            self._add(Figure(CPU), patience=MIN_ROUNDS, tolerance=SUSTAINED_CPU_TOLERANCE, key=SUSTAINED_CPU)
+        if len(self._arm.load.names) == 1:
+            self._add(Figure("reply_bytes"))
+
+    def _add_flow(self, flow: str, names: Sequence[str], counts: Sequence[str]) -> None:
+        turn = own_turn(flow) if self.has_own_turns else SUSTAINED
+        for name in names:
+            for metric, tolerance in (("ok_p50_ms", 0), ("ok_share", REQUEST_OK_TOLERANCE)):
+                patience = MIN_ROUNDS if self.has_own_turns else PATIENCE
+                self._add(Figure(metric, request=name), patience=patience, tolerance=tolerance)
+                if self.has_own_turns:
+                    self._add(Figure(metric, ALONE, name), turn, patience=PATIENCE, tolerance=tolerance)
+            if name != flow or len(names) == 1:
+                self._add(Figure("reply_bytes", request=name), turn, patience=PATIENCE)
+        if not self.has_own_turns:
+            return
+        cpu_tolerance = max(REQUEST_CPU_TOLERANCE, self._chosen.get(CPU, 0))
+        spent = [(self.metric(CPU), cpu_tolerance, PATIENCE)]
+        spent += [
+            (replace(self.metric(one), floor=REQUEST_COUNT_FLOOR), self._chosen.get(one, 0), PATIENCE) for one in counts
+        ]
+        floors = zip(GROWTH, (REQUEST_MEMORY_FLOOR, REQUEST_COUNT_FLOOR), strict=True)
+        spent += [(replace(metric, floor=floor), 0, MIN_ROUNDS) for metric, floor in floors]
+        for judged, tolerance, patience in spent:
+            key = Figure(judged.name, request=flow).key
+            self[key] = Criterion(judged, tolerance or None, frozenset([turn]), patience, flow)
+
+    def _add_over_all_turns(self) -> None:
+        quick = frozenset([*([MIX] * self.is_steady), *(map(own_turn, self.flows) if self.has_own_turns else ())])
+        # A restart would undo any growth.
+        for metric in () if any(fault.at_s is not None for fault in self._arm.faults) else GROWTH:
+            self[metric.name] = Criterion(metric, None, quick or frozenset([SUSTAINED]), MIN_ROUNDS)
+        if quick:
+            failures = replace(self.metric("failed_share"), tolerance=0.25, floor=self._chosen.get("ok_share", 0.002))
+            self[ALL_FAILURES] = Criterion(failures, None, quick, MIN_ROUNDS)

@@ -21,9 +21,8 @@ from scalelab.gate.revisions import Checkout, folders_in
 from scalelab.hosts import linux
 from scalelab.hosts.process import Process
 from scalelab.plugin import lab
-from scalelab.stack.revision import Revision
+from scalelab.stack.revision import PYTHON_HOOK, Revision
 
-HOOK = Path(__file__).with_name("python_hook")
 REMEDY = (
     "Start the service by paths relative to `service.folder`, and let `service.build` make all that it needs "
     "inside that folder, such as its own .venv or node_modules."
@@ -49,7 +48,7 @@ class Isolation:
         others = [self._checkout.root, *(other for other in self._roots.values() if other != root)]
         written_by_head = self._head_at_work_ns[:1] if side == "base" else []
         env["SCALELAB_SIDE"] = json.dumps([str(root), list(map(str, others)), str(self._refusals), written_by_head])
-        env["PYTHONPATH"] = ":".join(filter(None, [str(HOOK), redirect(os.environ.get("PYTHONPATH", ""))]))
+        env["PYTHONPATH"] = ":".join(filter(None, [str(PYTHON_HOOK), redirect(os.environ.get("PYTHONPATH", ""))]))
         return Revision(env=env, folder=root / folder, redirect=redirect)
 
     def _redirect(self, root: Path, text: str) -> str:

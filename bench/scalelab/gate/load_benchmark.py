@@ -1,43 +1,47 @@
-"""One arm of an experiment as a gate benchmark. Each round starts both sides afresh, and gives each the whole load."""
+"""One arm of an experiment as a gate benchmark. Each round starts both sides afresh, and gives them their turns."""
 
 import math
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
 
-import msgspec
-
+from scalelab.analysis.causes import Explanation
 from scalelab.analysis.digest import failures_in
-from scalelab.analysis.sequential import Round
+from scalelab.analysis.figures import measure
+from scalelab.analysis.sequential import SUSTAINED, Criterion, Round
+from scalelab.analysis.verdicts import expects_failure
 from scalelab.definition.claims import MIN_ANSWERED_SHARE
 from scalelab.definition.experiment import Experiment
+from scalelab.definition.metrics import Figure
 from scalelab.errors import CannotMeasure, HarnessFailed, WrongReply
-from scalelab.gate.criteria import Criteria
+from scalelab.gate.claims import BaseValues, Claims
+from scalelab.gate.criteria import MIX, Criteria
 from scalelab.gate.isolation import Isolation
 from scalelab.gate.revisions import Checkout
 from scalelab.gate.runner import Outcome
-from scalelab.gate.sides import BaseBroken, BrokenInvariant, Side, SideFailed, blaming, on_both
+from scalelab.gate.sides import BaseBroken, BrokenInvariant, Side
+from scalelab.gate.turns import OwnTurns, Turns
 from scalelab.hosts.linux import Placement
 from scalelab.hosts.workspace import Workspace
-from scalelab.load.generator import Needs, StartBarrier
+from scalelab.load.generator import Needs
 from scalelab.load.limits import Limit
+from scalelab.profiling.explaining import Question, explain
+from scalelab.profiling.profilers import profilable
 from scalelab.results import histories
 from scalelab.results.format import Failure, Trial, tally
 from scalelab.run.building import build, build_key
+from scalelab.run.together import SideFailed, blaming, on_both
 from scalelab.run.trial import Driver, Observation, with_retries
 from scalelab.stack.revision import Revision
 from scalelab.stack.stack import Stack, StackOptions
 
-CPU = "cpu_us_per_request"
-# CPU time under the load as written. One side after the other is far noisier than both at once.
-SUSTAINED_CPU, SUSTAINED_CPU_TOLERANCE = f"{CPU}@sustained", 0.25
 # How runtimes and shells say that something is not installed.
 NOT_INSTALLED = re.compile(r"No module named|ImportError|Cannot find (module|package)|LoadError|not found|No such file")
 
@@ -50,12 +54,18 @@ class LoadBenchmark:
         sides: Mapping[str, Side],
         checkout: Checkout,
         cpu_tolerance: float | None,
+        of_base: BaseValues,
         alone_because: str = "",
     ) -> None:
-        self.name, self.alone_because, self.notes = name, alone_because, list[str]()
+        self.name, self.alone_because, self.notes, self.building_s = name, alone_because, list[str](), 0.0
         self.failures: dict[str, Counter[Failure]] = {side: Counter() for side in sides}
-        self._criteria = Criteria(experiment, [side.arm for side in sides.values()], cpu_tolerance)
-        self.tolerances, self.declared = self._criteria.tolerances, self._criteria.declared
+        arms = [side.arm for side in sides.values()]
+        self._criteria = Criteria(experiment, arms, cpu_tolerance)
+        self._claims = Claims(experiment, replace(arms[0], named_figures=tuple(self._criteria.named)), of_base)
+        self._criteria.update(self._claims.criteria)
+        self.criteria: dict[str, Criterion] = self._criteria
+        self._phases, self._own_turns = experiment.phases, OwnTurns()
+        self._may_fail = bool(arms[0].faults) or expects_failure(arms[0].name, experiment.metadata)
         self._sides, self._checkout, self._needs = sides, checkout, Needs()
         self._isolation: Isolation | None = None
         self._built: set[str] = set()
@@ -63,11 +73,6 @@ class LoadBenchmark:
         self._broken_invariants: dict[str, dict[str, str]] = {"base": {}, "head": {}}
         self._base_may_lack_packages = False
         self._run_together = True
-        arm = sides["head"].arm
-        self._load = arm.load
-        # A load with a timeline means something only as a whole.
-        if not arm.load.stages and all(fault.at_s is None for fault in arm.faults):
-            self.tolerances[SUSTAINED_CPU] = max(SUSTAINED_CPU_TOLERANCE, self.tolerances[CPU] or 0)
 
     def prepare(self, workspace: Workspace, logs: Path, until: float) -> None:
         """Build a user's service, and start each side by itself to see whose files it opens."""
@@ -87,27 +92,42 @@ class LoadBenchmark:
         if self._checkout.changed and not isolation.opened_a_changed_file:
             self.notes.append("neither its build nor its start opened a file that the change alters")
 
-    def run_round(self, workspace: Workspace, number: int, logs: Path) -> Round | Limit:
+    def run_round(self, workspace: Workspace, number: int, logs: Path, turns: Collection[str]) -> Round | Limit:
         """A limit of the harness says nothing about either side."""
-        order = Random(number).sample(list(self._sides), 2)
+        order, taken = (
+            Random(number).sample(list(self._sides), 2),
+            Turns(self._criteria, self._phases, self._own_turns, number),
+        )
         first = self._isolation.watching_checkout() if self._isolation and not self._rounds else nullcontext()
         with first, ExitStack() as cleanup:
             drivers = self._start_together(order, number, cleanup)
-            sustained: dict[str, Observation] = {}
-            for name in order:
-                with blaming(name), self._mending(name), ExitStack() as own_cleanup:
-                    driver = drivers.get(name) or self._start(name, number, own_cleanup)
-                    sustained[name] = self._observe(name, driver, number)
-                if limit := sustained[name].limit:
-                    return limit
-            figures = {name: self._values(name, sustained[name]) for name in self._sides}
+            is_sustained = SUSTAINED in turns or not self._criteria.is_steady
+            for name in order if is_sustained else ():
+                with ExitStack() as own_cleanup:
+                    with blaming(name), self._mending(name):
+                        driver = drivers.get(name) or self._start(name, number, own_cleanup)
+                        if limit := self._sustain(name, driver, number, taken):
+                            return limit
+                    if not drivers:
+                        taken.take({name: driver}, set(turns) - {MIX})
             self._check_invariants()
-            if SUSTAINED_CPU in self.tolerances:
-                for name, cpu_times in self._cpu_times_at_once(drivers, number).items():
-                    figures[name] |= {SUSTAINED_CPU: figures[name][CPU], **cpu_times}
+            if not is_sustained:
+                taken.warm_up(drivers)
+            if drivers:
+                taken.take(drivers, turns)
         self._rounds += 1
-        base, head = (self._count(name, sustained[name]) for name in ("base", "head"))
-        return Round(figures["base"], figures["head"], (base, head))
+        for flow, reason in self._own_turns.left_out.items():
+            if (note := f"`{flow}` could not always have a turn of its own: {reason}") not in self.notes:
+                self.notes.append(note)
+        return taken.round()
+
+    def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation:
+        self._workspace, self._logs = workspace, logs
+        flows = self._criteria.flows
+        named = [flow for one in worse for flow, names in flows.items() if one.request in names]
+        question = Question(list(dict.fromkeys(named)), [one.metric for one in worse])
+        starts = {name: partial(self._start, name, 0, profiled=True) for name in self._sides}
+        return explain(starts, question, together=self._run_together)[0]
 
     def check_alone(self, workspace: Workspace, logs: Path) -> Outcome:
         """With no base to compare with, the change must at least answer its load, and keep its invariants."""
@@ -119,18 +139,17 @@ class LoadBenchmark:
         with blaming("head"):
             self._build("head")
             seen = with_retries(observe)
-            share = self._criteria.values_in(seen.evidence).get("answered_share", 0)
+            share = _share("answered", seen)
         self._check_invariants()
         if seen.limit:
             return Outcome("invalid", seen.limit.reason)
-        self._count("head", seen)
         reason = f"the change was checked alone, and answered {share:.1%} of its requests"
         if not share:
             return Outcome("invalid", reason)
         if self._base_may_lack_packages:
             remedy = "The base may only lack its packages here. Let `service.build` install each side's own"
             return Outcome("inconclusive", f"{reason}. {remedy}")
-        return Outcome("measured" if share >= MIN_ANSWERED_SHARE or self._criteria.may_fail else "inconclusive", reason)
+        return Outcome("measured" if share >= MIN_ANSWERED_SHARE or self._may_fail else "inconclusive", reason)
 
     def _start_together(self, order: list[str], number: int, cleanup: ExitStack) -> dict[str, Driver]:
         """Empty if they cannot run side by side, as when the service also listens on a fixed port."""
@@ -144,36 +163,26 @@ class LoadBenchmark:
                 if self._rounds or not self._isolation or isinstance(failure.error, HarnessFailed):
                     raise
                 self._run_together = False
-                self.tolerances.pop(SUSTAINED_CPU, None)
+                self._criteria.take_turns_in_sequence()
                 self.notes.append("the sides could not run together, so they took turns, and CPU time is noisier")
                 return {}
             cleanup.enter_context(attempt.pop_all())
         return drivers
 
-    def _cpu_times_at_once(self, drivers: Mapping[str, Driver], seed: int) -> dict[str, dict[str, float]]:
-        """On one core at once, the kernel switches sides every few milliseconds, which cancels the most noise.
-
-        Each side is then in the other's way, so nothing else is taken from this, and no limit of the harness matters.
-        """
-        half = msgspec.structs.replace(self._load, duration_s=self._load.measured_s / 2, warmup_s=0)
-        barrier, figures = StartBarrier(len(drivers)), self._criteria.cpu_figures
-
-        def cpu_times(name: str) -> dict[str, float]:
-            arm = replace(self._sides[name].arm, load=half, figures=figures)
-            with blaming(name):
-                return self._criteria.values_in(
-                    drivers[name].observe(arm, seed, barrier, settle=True).evidence, figures
-                )
-
-        return on_both({name: partial(cpu_times, name) for name in drivers})
-
-    def _values(self, name: str, seen: Observation) -> dict[str, float]:
-        with blaming(name):
-            values = self._criteria.values_in(seen.evidence)
-            with self._mending(name):
-                if CPU not in values or not (values.get("ok_share") or (name == "base" and self._rounds)):
-                    raise WrongReply("no request of the load was ok")
-        return values
+    def _sustain(self, name: str, driver: Driver, seed: int, taken: Turns) -> Limit | None:
+        before = driver.spent()
+        seen = self._observe(name, driver, seed)
+        if seen.limit:
+            return seen.limit
+        if not (_share("ok", seen) or (name == "base" and self._rounds)):
+            raise WrongReply("no request of the load was ok")
+        taken.note(name, SUSTAINED, seen.evidence)
+        for key, value in self._claims.values_in(seen.evidence, name).items():
+            taken.put(name, key, value)
+        # Much of this growth is warming up, so it counts only where no later turn does.
+        if not (self._criteria.is_steady or self._criteria.has_own_turns):
+            taken.note_growth(name, seen.evidence, driver.spent() - before)
+        return None
 
     def _check_invariants(self) -> None:
         """The change may not break one that the base has kept."""
@@ -199,8 +208,10 @@ class LoadBenchmark:
         side = self._sides[name]
         if self._isolation and name not in self._built and build_key(side.arm, side.folder):
             self._built.add(name)
+            began_at = time.monotonic()
             with self._isolation.building(name):
                 build(self._workspace, side.arm, self._revision(name), self._logs / name)
+            self.building_s += time.monotonic() - began_at
 
     def _start_by_itself(self, name: str, *, again: bool = False) -> None:
         """A base is called broken only if it fails twice, since the change is then not compared with it."""
@@ -219,30 +230,41 @@ class LoadBenchmark:
         side = self._sides[name]
         return self._isolation.revision(name, side.folder) if self._isolation else side.copy.revision
 
-    def _stack(self, name: str, number: int) -> Stack:
+    def _stack(self, name: str, number: int, *, profiled: bool = False) -> Stack:
         arm, revision = self._sides[name].arm, self._revision(name)
         # Both sides get the same hash seed, and each round another.
         revision = replace(revision, env=revision.env | {"PYTHONHASHSEED": str(number)})
+        revision = profilable(revision) if profiled else revision
         placement = Placement.pinned(arm.settings.stack.service_cores)
-        return Stack(self._workspace, arm, StackOptions(self._logs / name, revision, placement, seed=number))
+        # The sides would otherwise queue for the same cores as they start.
+        aside = self._run_together and not arm.faults and (number % 2 == 0) == (name == "head")
+        options = StackOptions(self._logs / name, revision, placement, seed=number, starts_aside=aside)
+        return Stack(self._workspace, arm, options)
 
-    def _start(self, name: str, number: int, cleanup: ExitStack) -> Driver:
+    def _start(self, name: str, number: int, cleanup: ExitStack, *, profiled: bool = False) -> Driver:
         with blaming(name):
-            return self._drive(name, cleanup.enter_context(self._stack(name, number)))
+            return self._drive(name, cleanup.enter_context(self._stack(name, number, profiled=profiled)))
 
     def _drive(self, name: str, stack: Stack) -> Driver:
         # A change that never answers must be found out before the budget ends.
-        patience_s = (self._until - time.monotonic()) / 2 if name == "head" else math.inf
-        return Driver(stack, needs=self._needs, max_patience_s=patience_s)
+        left_s = self._until - time.monotonic()
+        patience_s = left_s / 2 if name == "head" and left_s > 0 else math.inf
+        driver = Driver(stack, needs=self._needs, max_patience_s=patience_s)
+        driver.background_share = self._own_turns.background_share or 0
+        return driver
 
     def _observe(self, name: str, driver: Driver, seed: int) -> Observation:
-        seen = driver.observe(replace(self._sides[name].arm, figures=self._criteria.figures), seed, settle=True)
+        arm = self._sides[name].arm
+        figures = (*self._criteria.figures[SUSTAINED].values(), *self._criteria.named)
+        seen = driver.observe(replace(arm, figures=figures), seed, settle=True)
         trial = Trial(arm=name, round=self._rounds + 1, seed=seed, invalid=seen.limit.reason if seen.limit else None)
         histories.save(self._logs / name, seen.evidence, trial)
-        self._broken_invariants[name] |= self._criteria.broken_in(seen.evidence)
+        self._broken_invariants[name] |= self._claims.broken_in(seen.evidence)
+        if not seen.limit:
+            self.failures[name] += tally(failures_in(seen.evidence))
         return seen
 
-    def _count(self, name: str, seen: Observation) -> int:
-        """Note its failures, and return how many requests it was offered."""
-        self.failures[name] += tally(failures_in(seen.evidence))
-        return int(seen.evidence.history.measured(self._load.measured_s).sum())
+
+def _share(outcome: str, seen: Observation) -> float:
+    figure = Figure(f"{outcome}_share")
+    return measure(seen.evidence, [figure], {}).values.get(figure.key, 0)

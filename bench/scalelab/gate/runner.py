@@ -5,22 +5,22 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from scalelab.analysis.rule import Change
-from scalelab.analysis.sequential import LOOKS, Round, alpha_for, changes_in, overall
-from scalelab.definition.metrics import Metric
+from scalelab.analysis.causes import Explanation
+from scalelab.analysis.sequential import SUSTAINED, Criterion, Round, SequentialTest
 from scalelab.errors import CannotMeasure, WrongReply
 from scalelab.gate.accepted import Acceptance
-from scalelab.gate.sides import BaseBroken, BrokenInvariant, SideFailed
+from scalelab.gate.sides import BaseBroken, BrokenInvariant
 from scalelab.hosts.workspace import Workspace
 from scalelab.load.limits import Limit
 from scalelab.report.progress import Progress
 from scalelab.results.format import Failure
+from scalelab.run.together import SideFailed
 
 MAX_INVALID_IN_A_ROW = 5
 OUT_OF_TIME = "the budget ended before a round was measured. Raise --budget"
@@ -35,9 +35,8 @@ class Outcome(NamedTuple):
 
 class Benchmark(Protocol):
     name: str
-    tolerances: dict[str, float | None]
-    # Its experiment file's own metrics.
-    declared: dict[str, Metric]
+    criteria: dict[str, Criterion]
+    building_s: float
     # Why it has no base, if it has none.
     alone_because: str
     notes: list[str]
@@ -46,25 +45,36 @@ class Benchmark(Protocol):
 
     def prepare(self, workspace: Workspace, logs: Path, until: float) -> None: ...
 
-    def run_round(self, workspace: Workspace, number: int, logs: Path) -> Round | Limit: ...
+    def run_round(self, workspace: Workspace, number: int, logs: Path, turns: Collection[str]) -> Round | Limit: ...
 
     def check_alone(self, workspace: Workspace, logs: Path) -> Outcome: ...
+
+    def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation: ...
 
 
 @dataclass
 class BenchmarkState:
     benchmark: Benchmark
     acceptances: list[Acceptance] = field(default_factory=list)
-    rounds: list[Round] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
     outcome: Outcome | None = None
     tries: int = 0
     invalid_in_a_row: int = 0
     spent_s: float = 0
+    explanation: Explanation | None = None
+
+    def __post_init__(self) -> None:
+        self.test = SequentialTest(self.benchmark.criteria)
 
     @property
     def verdict(self) -> str:
-        return self.outcome.verdict if self.outcome else overall(self.changes)
+        return self.outcome.verdict if self.outcome else self.test.verdict
+
+    @property
+    def worse(self) -> list[str]:
+        """The figures that regressed and then those that look worse, each group the worst first."""
+        changes = self.test.changes
+        groups = (self.test.regressions, [key for key in self.test.suspects if key in changes])
+        return [key for group in groups for key in sorted(group, key=lambda one: -changes[one].severity)]
 
     @property
     def round_s(self) -> float:
@@ -73,7 +83,7 @@ class BenchmarkState:
 
 @contextmanager
 def time_limit(workspace: Workspace, until: float) -> Iterator[None]:
-    """`until` is on the monotonic clock. Whatever runs then is killed."""
+    """`until` is on the monotonic clock. Whatever runs then is killed, and nothing starts until the block ends."""
     timer = threading.Timer(until - time.monotonic(), workspace.abort)
     timer.daemon = True
     timer.start()
@@ -81,6 +91,8 @@ def time_limit(workspace: Workspace, until: float) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+        timer.join()
+        workspace.resume()
 
 
 @dataclass(frozen=True)
@@ -98,24 +110,24 @@ class GateRunner:
         while waiting:
             state = waiting.pop(0)
             if time.monotonic() + 1.2 * state.round_s > self.until:
-                self._look(state, states)
+                state.test.finish()
+                state.outcome = None if state.test.rounds else Outcome("invalid", OUT_OF_TIME)
                 continue
-            rounds_before = len(state.rounds)
             with self.progress.step(f"{state.benchmark.name}: round {state.tries + 1}", until=self.until):
-                self._advance(state)
-            if self.decides and rounds_before < len(state.rounds) and len(state.rounds) in LOOKS:
-                self._look(state, states)
-            if state.outcome is None and state.verdict == "inconclusive":
+                self._advance(state, states)
+            if state.outcome is None and (not self.decides or not state.test.rounds or state.test.next_turns):
                 waiting.append(state)
+            else:
+                state.test.describe_the_rest()
 
-    def _advance(self, state: BenchmarkState) -> None:
+    def _advance(self, state: BenchmarkState, states: Sequence[BenchmarkState]) -> None:
         benchmark, logs = state.benchmark, self.logs / state.benchmark.name
         try:
             try:
                 if not state.tries:
                     benchmark.prepare(self.workspace, logs, self.until)
                 if not benchmark.alone_because:
-                    self._run_round(state, logs)
+                    self._run_round(state, states, logs)
             except BaseBroken as broken:
                 if time.monotonic() >= self.until:
                     return
@@ -129,32 +141,25 @@ class GateRunner:
             if time.monotonic() < self.until:
                 state.outcome = _outcome_of(benchmark, failure)
 
-    def _run_round(self, state: BenchmarkState, logs: Path) -> None:
+    def _run_round(self, state: BenchmarkState, states: Sequence[BenchmarkState], logs: Path) -> None:
         began_at = time.monotonic()
         state.tries += 1
-        result = state.benchmark.run_round(self.workspace, self.seed + state.tries, logs)
+        test, criteria = state.test, state.benchmark.criteria
+        every = frozenset([SUSTAINED]).union(*(one.turns for one in criteria.values()))
+        turns = test.next_turns if self.decides and test.rounds else every
+        result = state.benchmark.run_round(self.workspace, self.seed + state.tries, logs, turns)
         state.spent_s += time.monotonic() - began_at
         if isinstance(result, Round):
-            state.rounds.append(result)
+            # Only a round tells the microbenchmarks their figures.
+            test.comparisons = sum(len(one.benchmark.criteria) for one in states if not one.benchmark.alone_because)
+            test.accepted = {key: size for one in state.acceptances for key, size in one.covers(criteria).items()}
+            test.add(result, turns)
             state.invalid_in_a_row = 0
             return
         print(f"{state.benchmark.name}: this round does not count: {result.reason}.", file=sys.stderr)
         state.invalid_in_a_row += 1
         if state.invalid_in_a_row == MAX_INVALID_IN_A_ROW:
             state.outcome = Outcome("invalid", result.reason)
-
-    @staticmethod
-    def _look(state: BenchmarkState, states: Sequence[BenchmarkState]) -> None:
-        alpha = alpha_for(sum(len(one.benchmark.tolerances) for one in states if not one.benchmark.alone_because))
-        tolerances = state.benchmark.tolerances
-        accepted = {
-            key: size
-            for one in state.acceptances
-            for key, size in one.covers(tolerances, state.benchmark.declared).items()
-        }
-        state.changes = changes_in(state.rounds, tolerances, alpha, accepted, state.benchmark.declared)
-        if not state.rounds:
-            state.outcome = Outcome("invalid", OUT_OF_TIME)
 
 
 def _outcome_of(benchmark: Benchmark, failure: SideFailed | CannotMeasure) -> Outcome:

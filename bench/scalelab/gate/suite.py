@@ -2,8 +2,9 @@
 
 import difflib
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from scalelab.definition.locating import OWN_FOLDER, files_in, is_file_name
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.system import OwnSystem, Service
 from scalelab.errors import BadInput
+from scalelab.gate.claims import BaseValues
 from scalelab.gate.load_benchmark import LoadBenchmark
 from scalelab.gate.revisions import Checkout, ScratchCopy
 from scalelab.gate.runner import Benchmark
@@ -38,6 +40,8 @@ class Suite:
     # The current folder, from the repository's root.
     here: Path
     cpu_tolerance: float | None = None
+    # By experiment.
+    _of_base: dict[str, BaseValues] = field(default_factory=dict)
 
     def choose(self, names: list[str]) -> list[Benchmark]:
         # A change's own new files join the base's suite, and never take its place.
@@ -131,7 +135,7 @@ class Suite:
                     experiment.claims,
                     experiment.metadata.metrics,
                 ):
-                    benchmark.notes.append("the change alters metrics or claims. To judge those, use: scalelab run")
+                    benchmark.notes.append("the change alters metrics or claims. To judge its own, use: scalelab run")
                 yield benchmark
         judged = {arm.name for arm in experiment.arms} if experiment else set()
         for arm in changed.arms if changed else ():
@@ -141,7 +145,8 @@ class Suite:
     def _benchmark(self, experiment: Experiment, sides: dict[str, Side], alone_because: str) -> LoadBenchmark:
         arm = sides["head"].arm
         name = experiment.name if len(experiment.arms) == 1 else f"{experiment.name}/{arm.name}"
-        benchmark = LoadBenchmark(name, experiment, sides, self.checkout, self.cpu_tolerance, alone_because)
+        of_base = self._of_base.setdefault(experiment.name, defaultdict(list))
+        benchmark = LoadBenchmark(name, experiment, sides, self.checkout, self.cpu_tolerance, of_base, alone_because)
         if "base" in sides and (old := sides["base"].arm.tables) and (new := arm.tables):
             keys = [key for key in Service.__struct_fields__ if getattr(old.service, key) != getattr(new.service, key)]
             others = [one for one in old.processes | new.processes if old.processes.get(one) != new.processes.get(one)]

@@ -7,7 +7,7 @@ import re
 import struct
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,10 +106,36 @@ def ignores(pid: int, signal_number: int) -> bool:
 
 def proportional_bytes(process: psutil.Process) -> int:
     """Its private pages, in memory or in swap, and its part of the shared ones."""
+    return _bytes_of(process, b"Pss|SwapPss")
+
+
+def allocated_bytes(process: psutil.Process) -> int:
+    """Its pages that no file backs, which is where a leak shows."""
+    return _bytes_of(process, b"Anonymous|Swap")
+
+
+def _bytes_of(process: psutil.Process, fields: bytes) -> int:
     if not PRESENT:
         return process.memory_info().rss
     rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes()
-    return 1024 * sum(map(int, re.findall(rb"^(?:Swap)?Pss: +(\d+)", rollup, re.MULTILINE)))
+    return 1024 * sum(map(int, re.findall(rb"^(?:%s): +(\d+)" % fields, rollup, re.MULTILINE)))
+
+
+def open_files(process: psutil.Process, without: Collection[str]) -> int:
+    if not PRESENT:
+        return process.num_fds()
+    count = 0
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            count += str(descriptor.readlink()) not in without
+    return count
+
+
+def connections_to(ports: Collection[int]) -> set[str]:
+    """The servers' ends of those that are established, as `open_files` knows them."""
+    table = (setting("/proc/net/tcp") or "") + (setting("/proc/net/tcp6") or "")
+    local = "|".join(f"{port:04X}" for port in ports)
+    return {f"socket:[{inode}]" for inode in re.findall(rf":(?:{local}) \S+ 01(?: +\S+){{5}} +(\d+)", table)}
 
 
 def is_in_memory(folder: Path) -> bool:

@@ -51,7 +51,7 @@ class Workspace:
         )
         self.password = secrets.token_hex(16)
         self._serial = itertools.count()
-        self._lock, self._closed = threading.RLock(), False
+        self._lock, self._closed, self._aborted = threading.RLock(), False, False
         self._running: set[Process] = set()
         self.unprivileged: tuple[int, int] | None = None
         if os.geteuid() == 0:
@@ -68,8 +68,11 @@ class Workspace:
     def abort(self) -> None:
         """Kill every process and start no other, so that whatever waits for one fails at once. For any thread."""
         with self._lock:
-            self._closed = True
+            self._aborted = True
             reaper.end([process.tree(process.launch.kill_signal) for process in self._running])
+
+    def resume(self) -> None:
+        self._aborted = False
 
     def check_room(self, *folders: Path) -> None:
         for folder in (self.path, *folders):
@@ -85,7 +88,7 @@ class Workspace:
     def start(self, launch: Launch, logs: Path) -> Process:
         with self._lock:
             # A thread may still be at work when Ctrl-C has unwound the rest.
-            if self._closed:
+            if self._closed or self._aborted:
                 raise HarnessFailed("the run has ended")
             process = Process(launch, logs / f"{launch.name}.log", self.path)
             self._running.add(process)

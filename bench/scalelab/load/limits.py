@@ -21,6 +21,7 @@ CONNECTION_WAIT_MS = 5
 MAX_READING_MS, MAX_READING_SHARE = 2, 0.05
 # Over what wrk spends on a small reply, even on a slow machine.
 SMALL_REPLY_MS = 0.1
+LARGE_BYTES = 262_144
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,13 @@ def of_cpu(cpu_s: Mapping[str, Counter], cores: int, duration_s: float) -> Limit
     return None
 
 
-def of_large_replies(history: History, sizes: Mapping[int, float], wrk_cpu_s: float) -> Limit | None:
-    """wrk copies each body several times before the recorder learns that it has come. `sizes` is by slot."""
-    if not sizes:
+def of_large_replies(history: History, wrk_cpu_s: float) -> Limit | None:
+    """wrk copies each body several times before the recorder learns that it has come."""
+    assert history.size is not None
+    slots = np.flatnonzero(history.size > LARGE_BYTES)
+    if not len(slots):
         return None
-    small = int((~np.isnan(history.done_s)).sum()) - len(sizes)
-    slots, size = np.array(list(sizes)), np.array(list(sizes.values()))
+    small, size = int((~np.isnan(history.done_s)).sum()) - len(slots), history.size[slots].astype(float)
     reading_ms = max(0, wrk_cpu_s * 1000 - small * SMALL_REPLY_MS) * size / size.sum()
     latency_ms = (history.done_s[slots] - history.sent_s[slots]) * 1000
     distorted = reading_ms > np.maximum(MAX_READING_MS, MAX_READING_SHARE * latency_ms)

@@ -24,8 +24,8 @@ from scalelab.errors import CannotMeasure
 from scalelab.load.content import decoded
 from scalelab.load.plan import Plan
 
-EVENT = np.dtype([("at", "f8"), ("slot", "u4"), ("value", "u2"), ("replica", "u1"), ("kind", "u1")])
-START, SENT, REPLY, DEGRADED_REPLY, WRONG_REPLY, INTERIM, LARGE, CAUSE, SESSION, EXHAUSTED = range(10)
+EVENT = np.dtype([("at", "f8"), ("slot", "u4"), ("value", "u2"), ("replica", "u1"), ("kind", "u1"), ("size", "u4")])
+START, SENT, REPLY, DEGRADED_REPLY, WRONG_REPLY, INTERIM, CAUSE, SESSION, EXHAUSTED = range(9)
 LAG_UNIT_MS = 0.01
 # HAProxy's end states for a request that was still open when wrk left (C), or when its own timeout came (c, s).
 STILL_WAITING = re.compile(rb" slot=(\d+) end=[Ccs]")
@@ -79,12 +79,6 @@ def replies_in(events: np.ndarray) -> np.ndarray:
     return events[(events["kind"] >= REPLY) & (events["kind"] <= WRONG_REPLY)]
 
 
-def large_replies(events: np.ndarray) -> dict[int, float]:
-    """Their sizes in bytes, by slot."""
-    large = events[events["kind"] == LARGE]
-    return dict(zip(large["slot"].tolist(), large["at"].tolist(), strict=True))
-
-
 def waiting_slots(haproxy_log: Iterable[bytes]) -> set[int]:
     return {int(found[1]) for line in haproxy_log if (found := STILL_WAITING.search(line))}
 
@@ -104,7 +98,7 @@ def build_history(
     plan: Plan, slots: Slots, events: np.ndarray, waiting: Collection[int], bodies: dict[int, bytes], wrong: list[int]
 ) -> History:
     load, count, replies = plan.load, len(slots.kind), replies_in(events)
-    if (events["kind"] == EXHAUSTED).any():
+    if not plan.is_counted and (events["kind"] == EXHAUSTED).any():
         raise CannotMeasure("the users ran out of numbered requests or rows. Give them some think_ms, or use rate_rps")
     sent_s = _by_slot(events[events["kind"] == SENT], "at", np.full(count, np.nan)) - load.warmup_s
     answered = replies["slot"]
@@ -143,6 +137,7 @@ def build_history(
     for slot in lacks_text if load.flows else ():
         outcome[slot + 1 : np.searchsorted(first, first[slot], side="right")] = SKIPPED
     key, number, begun_s = plan.key[slots.arrival], plan.number[slots.arrival], due_s[first] if load.flows else None
+    size = _by_slot(replies, "size", np.zeros(count, np.uint32))
     return History(
-        due_s, sent_s, done_s, outcome, status, replica, slots.kind, key, number, session, bodies, cause, begun_s
+        due_s, sent_s, done_s, outcome, status, replica, slots.kind, key, number, session, bodies, cause, begun_s, size
     )

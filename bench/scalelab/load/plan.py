@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from scalelab.analysis.history import Floats, Integers, Mask
@@ -18,6 +19,7 @@ DEFAULT_MAX_CONNECTIONS = 2000
 # Users go round a plan again when they reach its end, unless something in it must not repeat.
 CYCLE_ARRIVALS, MAX_CYCLE_ARRIVALS = 50_000, 3_000_000
 UNIQUE_ARRIVALS_PER_S, MAX_UNIQUE_ARRIVALS = 10_000, 1_000_000
+MAX_PAUSING_USERS = 200
 DISTRIBUTIONS: dict[str, Literal["uniform", "zipf", "sweep"]] = {
     "in_order": "sweep",
     "random": "uniform",
@@ -50,6 +52,8 @@ class Plan:
     # Each arrival runs once, with no pause and no deadline, until one fails.
     is_walk: bool = False
     repeats: bool = False
+    # It is over once each arrival has run, if that is before its time.
+    is_counted: bool = False
 
     @property
     def open_loop(self) -> bool:
@@ -93,8 +97,33 @@ def make_plan(
     else:
         joins_s, leaves_s = schedule.joins_and_leaves_s(load)
         count = _arrivals_of_users(load, repeats)
-    weights = np.array([flow.weight for flow in flows])
-    chosen = random.choice(len(flows), count, p=weights / weights.sum()).astype(np.uint8)
+    plan = _with_values(load, joins_s, leaves_s, _draw_flows(load, count, random), unused, random)
+    return replace(plan, max_connections=max_connections, repeats=repeats)
+
+
+def counted_plan(
+    load: Load, place: int | None, count: int, users: int, longest_s: float, seed: int, unused: Unused
+) -> Plan:
+    """So many arrivals of one flow, or with None of the mix, from users who do not pause between them."""
+    random = np.random.default_rng(seed)
+    chosen = _draw_flows(load, count, random) if place is None else np.full(count, place, np.uint8)
+    # A user is idle through a flow's pauses, so there is then one for each arrival.
+    pauses = any(any(load.all_flows[one].pauses_s) for one in np.unique(chosen))
+    joins_s = np.linspace(0, longest_s / 2, min(count, MAX_PAUSING_USERS)) if pauses else np.zeros(users)
+    pace = {"rate_rps": None, "stages": (), "think_ms": 0, "warmup_s": 0}
+    closed = msgspec.structs.replace(load, users=len(joins_s), duration_s=longest_s, **pace)
+    return replace(_with_values(closed, joins_s, np.array([]), chosen, unused, random), is_counted=True)
+
+
+def _draw_flows(load: Load, count: int, random: np.random.Generator) -> Integers:
+    weights = np.array([flow.weight for flow in load.all_flows])
+    return random.choice(len(weights), count, p=weights / weights.sum()).astype(np.uint8)
+
+
+def _with_values(
+    load: Load, joins_s: Floats, leaves_s: Floats, chosen: Integers, unused: Unused, random: np.random.Generator
+) -> Plan:
+    flows, count = load.all_flows, len(chosen)
     key, number, session = (np.full(count, blank, dtype=np.int32) for blank in (0, 0, -1))
     originals = np.arange(count, dtype=np.int32)
     for index, flow in enumerate(flows):
@@ -110,7 +139,7 @@ def make_plan(
             session[own] = random.integers(load.sessions.count, size=len(own))[original]
     unused.number += count
     rows = _draw_rows(load, chosen, originals == np.arange(count), unused, random)[originals]
-    return Plan(load, flows, joins_s, leaves_s, chosen, key, number, session, rows, max_connections, repeats=repeats)
+    return Plan(load, flows, joins_s, leaves_s, chosen, key, number, session, rows)
 
 
 def opening_plan(load: Load, unused: Unused) -> Plan:

@@ -40,7 +40,7 @@ class Recording(Generator):
 
     def wait(self, until_s: float) -> None:
         """Until then or, past the load's end, until wrk has its last reply."""
-        if self.now_s() < self._plan.load.measured_s:
+        if self.now_s() < self._plan.load.measured_s and not self._plan.is_counted:
             time.sleep(max(0, until_s - self.now_s()))
         while self.now_s() < until_s and self.wrk.exit_code is None:
             time.sleep(0.005)
@@ -58,7 +58,8 @@ class Recording(Generator):
             raise CannotMeasure(f"the users made over {MAX_REQUESTS:,} requests. Shorten duration_s")
         self.check()
         has_ended = self.wrk.exit_code is not None
-        return now_s >= measured_s and (has_ended or now_s > measured_s + self._tail_s + DRAIN_MARGIN_S)
+        is_late = now_s > measured_s + self._tail_s + DRAIN_MARGIN_S
+        return is_late or (has_ended and (now_s >= measured_s or self._plan.is_counted))
 
     def finish(self) -> Recorded:
         if self.wrk.exit_code is None:
@@ -87,7 +88,7 @@ class Recording(Generator):
         if (events["kind"] == log.INTERIM).any():
             self._needs.relay, limit = True, Limit("lifted", "the generator took a 1xx reply for a whole one")
         wrk_cpu_s = (self.wrk.usage.cpu_s() or 0) - self.start_up_cpu_s
-        limit = limit or limits.of_large_replies(history, log.large_replies(events), wrk_cpu_s)
+        limit = limit or limits.of_large_replies(history, wrk_cpu_s)
         return Recorded(history, round(lag_p99_ms, 2), limit or limits.of_lag(lag_p99_ms))
 
     def _count_events(self) -> int:

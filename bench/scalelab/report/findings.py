@@ -26,6 +26,8 @@ class Finding:
     high_percent: float | None = None
     verdict: str
     note: str = ""
+    # The request, step or flow that the figure is about.
+    request: str | None = None
 
     def cells(self) -> list[str]:
         sides = ("" if one is None else amount(one, self.unit) for one in (self.old, self.new))
@@ -40,6 +42,13 @@ class Findings:
     headline: str
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
+    # What a reader needs first, after the headline.
+    lead: list[str] = field(default_factory=list)
+
+    @property
+    def shown(self) -> list[Finding]:
+        """In a table. JSON and JUnit have the rest too."""
+        return [one for one in self.findings if not (one.request and one.verdict in ("pass", "not judged"))]
 
     def print(self, form: str = "table") -> None:
         if form == "json":
@@ -48,15 +57,19 @@ class Findings:
             print(self.markdown(), end="")
         else:
             rows = table(*HEADINGS, numeric=range(2, 6))
-            for *cells, verdict, note in (finding.cells() for finding in self.findings):
+            for *cells, verdict, note in (finding.cells() for finding in self.shown):
                 rows.add_row(*cells, coloured(verdict), note)
-            if self.findings:
-                console().print(rows, "", sep="\n")
-            console().print(*map(_plain, [self.headline, *self.notes]), sep="\n", soft_wrap=True)
+            console().print(*map(_plain, [self.headline, *self.lead]), sep="\n", soft_wrap=True)
+            if self.shown:
+                console().print("", rows, "", sep="\n")
+            for note in self.notes:
+                console().print(_plain(note), soft_wrap=True)
 
     def markdown(self) -> str:
-        rows = [[escape_markdown(cell) for cell in finding.cells()] for finding in self.findings]
-        parts = [f"**{escape_markdown(self.headline)}**", markdown_table(HEADINGS, rows) if rows else ""]
+        rows = [[escape_markdown(cell) for cell in finding.cells()] for finding in self.shown]
+        # Two spaces end a line within a paragraph.
+        opening = "  \n".join([f"**{escape_markdown(self.headline)}**", *map(escape_markdown, self.lead)])
+        parts = [opening, markdown_table(HEADINGS, rows) if rows else ""]
         return "\n\n".join(filter(None, [*parts, *map(escape_markdown, self.notes)])) + "\n"
 
     def junit(self) -> bytes:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from scalelab.analysis.causes import Explanation
 from scalelab.analysis.sequential import Round
 from scalelab.errors import printable
 from scalelab.report import charts, wording
+from scalelab.report.causes import Box, Cause, causes_in, flame_graph
 from scalelab.report.findings import Findings
 from scalelab.report.headline import Headline, headline_of
 from scalelab.report.requests import RequestRow, request_rows
@@ -105,9 +107,22 @@ def results_page(testbeds: Sequence[Testbed]) -> str:
     return render("results.html", testbeds=testbeds)
 
 
-def gate_page(findings: Findings, rounds: Mapping[str, Sequence[Round]], testbed: str) -> str:
+def profile_page(explanations: Mapping[str, Explanation]) -> str:
+    return render("profile.html", explained=_explained(explanations))
+
+
+def _explained(explanations: Mapping[str, Explanation]) -> dict[str, tuple[list[Cause], list[Box]]]:
+    return {
+        title: (causes_in(one), flame_graph(*one.profiles) if one.profiles else [])
+        for title, one in explanations.items()
+    }
+
+
+def gate_page(
+    findings: Findings, rounds: Mapping[str, Sequence[Round]], explanations: Mapping[str, Explanation], testbed: str
+) -> str:
     drawn: dict[str, list[charts.Chart]] = {}
-    for finding in findings.findings:
+    for finding in findings.shown:
         key = finding.figure
         pairs = [
             (one.base[key], one.head[key]) for one in rounds[finding.benchmark] if key in one.base and key in one.head
@@ -118,4 +133,4 @@ def gate_page(findings: Findings, rounds: Mapping[str, Sequence[Round]], testbed
             drawn.setdefault(finding.benchmark, []).append(
                 charts.by_turn(f"{key}, by round", sides, "", from_zero=False)
             )
-    return render("gate.html", findings=findings, drawn=drawn, testbed=testbed)
+    return render("gate.html", findings=findings, drawn=drawn, explained=_explained(explanations), testbed=testbed)

@@ -1,10 +1,25 @@
 """Numbers and verdicts in words, the same in every kind of report."""
 
 from scalelab.analysis.statistics import digits_for
+from scalelab.definition.metrics import PERCENTILES, Metric
 from scalelab.errors import printable
 from scalelab.results.format import Claim, Estimate, Failure, Judged, Metadata, Trials, tally
 
-SUFFIXES = {"ms": " ms", "us": " us", "s": " s", "/s": "/s", "MB": " MB", "ratio": "x", "share": "%"}
+SUFFIXES = {"ms": " ms", "us": " us", "s": " s", "/s": "/s", "MB": " MB", "B": " B", "ratio": "x", "share": "%"}
+METRIC_WORDS = {
+    "cpu_us_per_request": "CPU time per request",
+    "db_queries_per_request": "queries per request",
+    "goodput_rps": "goodput",
+    "memory_mb": "peak memory",
+    "ok_share": "share of ok replies",
+    "reply_bytes": "reply size",
+    "call_us": "time per call",
+    **{f"ok_{at}_ms": f"{at} latency" for at in PERCENTILES},
+}
+
+
+def metric_in_words(metric: Metric) -> str:
+    return METRIC_WORDS.get(metric.name, metric.name.replace("_", " "))
 
 
 def number(value: float, digits: int = 3) -> str:

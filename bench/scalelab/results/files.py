@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from scalelab.errors import BadInput
-from scalelab.results.format import READABLE_VERSIONS, SCHEMA_VERSION, Calibration, Capacity, Summary, Trials
+from scalelab.results.format import READABLE_VERSIONS, SCHEMA_VERSION, Summary, Trials
 
 T = TypeVar("T")
 TRIALS_SUFFIX = ".trials.json"
@@ -34,7 +34,7 @@ def encode_summary(summary: Summary) -> bytes:
     return (lay_out(msgspec.to_builtins(summary), 3, "") + "\n").encode()
 
 
-def encode_indented(result: Capacity | Calibration) -> bytes:
+def encode_indented(result: msgspec.Struct) -> bytes:
     return msgspec.json.format(msgspec.json.encode(result)) + b"\n"
 
 

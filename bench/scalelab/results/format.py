@@ -237,10 +237,11 @@ class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Calibration(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """`calibration/gate.json`: what the gate can resolve on one testbed."""
+    """`calibration/resampled.json`: what the gate can resolve on one testbed."""
 
     schema_version: int
     recorded_rounds: dict[str, int]
     resampled: dict[str, Tally]
-    real: dict[str, Tally]
+    # Only in files of the first format.
+    real: dict[str, Tally] = {}
     tools: dict[str, str]

@@ -17,7 +17,7 @@ from scalelab.errors import BadInput, HarnessFailed
 from scalelab.results.format import Trial
 
 COLUMNS = ("due_s", "sent_s", "done_s", "outcome", "status", "replica", "kind", "key", "number", "session")
-OPTIONAL_COLUMNS = ("cause", "flow_due_s")
+OPTIONAL_COLUMNS = ("cause", "flow_due_s", "size")
 
 
 class Notes(msgspec.Struct):

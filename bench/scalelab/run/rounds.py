@@ -1,15 +1,19 @@
 """Run an experiment: its arms take shuffled turns, round after round, each on a fresh stack."""
 
 import os
+import sys
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from random import Random
 
 import msgspec
 
 from scalelab import git
+from scalelab.analysis.causes import Explanation
 from scalelab.analysis.verdicts import summarise, unanswered_arms
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.errors import CannotMeasure
@@ -18,6 +22,8 @@ from scalelab.hosts.workspace import Workspace
 from scalelab.load.environment import secrets_of
 from scalelab.load.generator import Needs
 from scalelab.load.plan import Unused, checking_plan, make_plan, opening_plan
+from scalelab.profiling.explaining import Question, explain
+from scalelab.profiling.profilers import profilable
 from scalelab.report.progress import Progress
 from scalelab.results import histories
 from scalelab.results.format import SCHEMA_VERSION, Metadata, Trial, Trials
@@ -148,6 +154,17 @@ class Runner:
         if seeding.is_due(stack):
             with self._progress.step(f"{experiment.name}: seeding {arm.name}"):
                 seeding.snapshot_for(stack)
+
+    def explain(self, old: Arm, new: Arm) -> tuple[Explanation, Explanation]:
+        """One after the other, since arms may share a folder that each builds in."""
+
+        def start(arm: Arm, cleanup: ExitStack) -> Driver:
+            self.prepare(arm)
+            options = StackOptions(self._logs / f"{arm.name}-profile", profilable(self._revision))
+            return Driver(cleanup.enter_context(Stack(self._workspace, arm, options)), needs=self._needs)
+
+        print(f"{self.experiment.name}: profiling {old.name} and {new.name}", file=sys.stderr)
+        return explain({arm.name: partial(start, arm) for arm in (old, new)}, Question(), together=False)
 
     def measure(self, arm: Arm, trial: Trial, keep: Callable[[Trial], object]) -> None:
         """`trial` gives the round and the seed. Each try is kept, since even an invalid one can break an invariant."""

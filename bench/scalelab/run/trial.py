@@ -3,7 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +12,7 @@ from scalelab.analysis.evidence import Evidence
 from scalelab.collectors.collector import Clock, Collected, Collector
 from scalelab.collectors.machine import MachineWatch
 from scalelab.collectors.processes import ProcessCollector
+from scalelab.collectors.spent import Spent, spent_by, system_cpu_s
 from scalelab.collectors.statements import Statements
 from scalelab.collectors.totals import Totals
 from scalelab.definition.experiment import Arm
@@ -23,7 +25,7 @@ from scalelab.load import limits
 from scalelab.load.environment import secrets_of
 from scalelab.load.generator import Needs, StartBarrier
 from scalelab.load.limits import Limit
-from scalelab.load.plan import Unused, make_plan
+from scalelab.load.plan import Unused, counted_plan, make_plan
 from scalelab.load.preflight import Preflight
 from scalelab.load.recording import Recording
 from scalelab.load.wrk import Destination
@@ -47,6 +49,17 @@ class Observation:
     loaded_s: float
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Arrivals of one flow, by its place, or with None of the mix. They are sent as fast as they are answered."""
+
+    flow: int | None
+    count: int
+    longest_s: float = 2
+    users: int = 1
+    settles: bool = True
+
+
 class Driver:
     """Drives a fresh stack, with one load or with several in turn."""
 
@@ -59,9 +72,11 @@ class Driver:
         unused: Unused | None = None,
     ) -> None:
         """`unused` is for a system that outlives its stack."""
-        self._stack, self._tick, self._needs = stack, tick, needs or Needs()
-        self._statements = Statements(stack)
-        stack.on_exit(self._statements.close)
+        self._tick, self._needs = tick, needs or Needs()
+        self.stack, self.statements = stack, Statements(stack)
+        stack.on_exit(self.statements.close)
+        # Of a core: what the system is known to use with no load, as a worker that polls does.
+        self.background_share = 0.0
         arm = stack.arm
         # A first request may be as slow as a start.
         start_s = arm.own.service.ready_timeout_s if arm.own else stack.having("replica")[0].launch.ready_timeout_s
@@ -79,7 +94,7 @@ class Driver:
     def observe(self, arm: Arm, seed: int, barrier: StartBarrier | None = None, *, settle: bool = False) -> Observation:
         """`arm` is the stack's own, or one with another load. `settle` counts the work that follows the replies."""
         stack, load, metrics = (
-            self._stack,
+            self.stack,
             arm.load,
             {one.metric: metric_of(one.metric, arm.declared) for one in arm.figures},
         )
@@ -89,7 +104,7 @@ class Driver:
         stores = self._store_totals({metric.source for metric in metrics.values()})
         self._collectors: list[Collector] = [stores, self._processes, *stack.system.collectors(metrics)]
         record = partial(Recording, stack.workspace, plan, self._to, self._needs, keep_bodies)
-        try:
+        with self._naming_failures():
             for collector in self._collectors:
                 collector.start()
             self._sample(lambda: -load.warmup_s - SAMPLE_EVERY_S, edge=True)
@@ -101,19 +116,11 @@ class Driver:
                 recorded = recording.finish()
                 stack.system.drain()
                 if settle:
-                    self._settle(recording, until_s=recording.now_s() + load.measured_s)
+                    self._settle(load.measured_s)
                 self._sample(recording.now_s, edge=True)
             found = Collected()
             for collector in self._collectors:
                 found |= collector.finish(recording.now_s)
-        except (OSError, CannotMeasure) as error:
-            # A full disk ends servers in many ways.
-            stack.workspace.check_room(stack.options.logs)
-            stack.check()
-            if isinstance(error, CannotMeasure):
-                raise
-            raise CannotMeasure("a server stopped answering the harness", str(error)) from None
-        stack.check()
         evidence = Evidence(
             load,
             recorded.history,
@@ -133,13 +140,45 @@ class Driver:
         limit = limits.of_pause(machine.longest_pause_s) or stopped or recorded.limit or late or busy
         return Observation(evidence, recorded.send_lag_p99_ms, limit, loaded_s)
 
+    def send(self, batch: Batch, seed: int, barrier: StartBarrier | None = None) -> Evidence:
+        """With nothing sampled meanwhile. It returns once the work that follows the replies is done too."""
+        stack, others = self.stack, self.stack.options.placement.others
+        plan = counted_plan(stack.arm.load, batch.flow, batch.count, batch.users, batch.longest_s, seed, self._unused)
+        record = Recording(stack.workspace, plan, self._to, self._needs, False, others, barrier)
+        with self._naming_failures(), on_cores(others), record as recording:
+            while not recording.is_over():
+                stack.check()
+                recording.wait(recording.now_s() + SAMPLE_EVERY_S)
+            history = recording.finish().history
+            if batch.settles:
+                stack.system.drain()
+                self._settle(batch.longest_s / 2)
+        return Evidence(plan.load, history)
+
+    def spent(self) -> Spent:
+        return spent_by(self.stack, self.statements)
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        stack = self.stack
+        try:
+            yield
+        except (OSError, CannotMeasure) as error:
+            # A full disk ends servers in many ways.
+            stack.workspace.check_room(stack.options.logs)
+            stack.check()
+            if isinstance(error, CannotMeasure):
+                raise
+            raise CannotMeasure("a server stopped answering the harness", str(error)) from None
+        stack.check()
+
     def _store_totals(self, sources: set[str]) -> Totals:
         readers: dict[str, dict[str, Callable[[], float]]] = {}
-        if "postgres" in sources and self._stack.postgres:
-            readers["queries"] = {"postgres": self._statements.count}
+        if "postgres" in sources and self.stack.postgres:
+            readers["queries"] = {"postgres": self.statements.count}
         if "redis" in sources:
-            readers["reads"] = {name: shard.reads for name, shard in self._stack.shards.items()}
-        return Totals(self._stack, readers)
+            readers["reads"] = {name: shard.reads for name, shard in self.stack.shards.items()}
+        return Totals(self.stack, readers)
 
     def _sample(self, now_s: Clock, *, edge: bool) -> None:
         for collector in self._collectors:
@@ -160,7 +199,7 @@ class Driver:
                 if fired[-1][0] - due_s > MAX_FAULT_LATE_S:
                     late = Limit("pause", f"the fault `{fault}` fired {fired[-1][0] - due_s:.1f} s late")
                 self._inject(fault)
-            self._stack.check()
+            self.stack.check()
             self._tick(recording.so_far)
             if over and not waiting:
                 return fired, late
@@ -168,15 +207,15 @@ class Driver:
             next_s = (math.floor(recording.now_s() / SAMPLE_EVERY_S) + 1) * SAMPLE_EVERY_S
             recording.wait(min(next_s, edges_s[0], waiting[0][0] if waiting else math.inf))
 
-    def _settle(self, recording: Recording, until_s: float) -> None:
-        used_s, before_s = self._processes.system_cpu_s(), -math.inf
-        while used_s - before_s > IDLE_SHARE * IDLE_FOR_S and recording.now_s() < until_s:
+    def _settle(self, longest_s: float) -> None:
+        used_s, before_s, until = system_cpu_s(self.stack), -math.inf, time.monotonic() + longest_s
+        while used_s - before_s > (IDLE_SHARE + 1.5 * self.background_share) * IDLE_FOR_S and time.monotonic() < until:
             time.sleep(IDLE_FOR_S)
-            before_s, used_s = used_s, self._processes.system_cpu_s()
+            before_s, used_s = used_s, system_cpu_s(self.stack)
 
     def _inject(self, fault: Fault) -> list[Process]:
         try:
-            return inject(self._stack, fault)
+            return inject(self.stack, fault)
         except (OSError, BadInput) as error:
             raise CannotMeasure(f"the fault `{fault}` never fired", str(error)) from None
 

@@ -19,6 +19,7 @@ from scalelab.definition.faults import replica
 from scalelab.definition.system import PLACEHOLDER, Environment, OwnSystem, calls_metric
 from scalelab.errors import CannotMeasure
 from scalelab.hosts.host import Address
+from scalelab.hosts.linux import Cores
 from scalelab.hosts.process import Launch
 from scalelab.stack.cluster import USER
 from scalelab.stack.graph import Step
@@ -63,10 +64,17 @@ class OwnService:
     def __init__(self, stack: Stack) -> None:
         assert stack.arm.own
         self._stack, self._own = stack, stack.arm.own
+        self._metrics = OwnMetrics(stack, self._own.metrics, (), self.launch)
 
     @property
     def balancer_options(self) -> Mapping[str, Any]:
         return {"health_path": loopback.on_the_wire(self._own.service.ready), "health_host": self._stack.arm.load.host}
+
+    @property
+    def _cores(self) -> Cores:
+        options = self._stack.options
+        own, others = options.placement.service, sorted(options.placement.others)
+        return frozenset(others[: len(own)]) if options.starts_aside and len(others) >= len(own) else own
 
     def steps(self) -> list[Step]:
         stack, own, order = self._stack, self._own, self._own.start_order
@@ -103,7 +111,7 @@ class OwnService:
             ready=partial(loopback.require_ok, port, service.ready, self._stack.arm.load.host),
             ready_timeout_s=service.ready_timeout_s,
             port=port,
-            cores=self._stack.options.placement.service,
+            cores=self._cores,
         )
 
     def check_reply(self, request: Call, body: bytes) -> None:
@@ -149,7 +157,7 @@ class OwnService:
             role="external" if process.external else "worker",
             ready=ready,
             ready_timeout_s=process.ready_timeout_s,
-            cores=placement.others if process.external else placement.service,
+            cores=placement.others if process.external else self._cores,
         )
 
     def _addresses(self) -> dict[str, str]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 # The lab speaks no TLS, and aiohttp would spend a tenth of each start on reading the system's certificates.
 NO_CERTIFICATES = {"SSL_CERT_FILE": os.devnull}
+# On PYTHONPATH, it runs in each Python process of a service.
+PYTHON_HOOK = Path(__file__).with_name("python_hook")
 
 
 @dataclass(frozen=True)

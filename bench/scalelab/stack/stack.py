@@ -57,6 +57,8 @@ class StackOptions:
     stores_only: bool = False
     # This stack makes the state that the others start from.
     seeding: bool = False
+    # A user's service starts on as many other cores, and moves to its own once it is ready. It must not be restarted.
+    starts_aside: bool = False
 
 
 class Stack:
@@ -225,8 +227,8 @@ class Stack:
         return launch_haproxy(balancer, revision, self.options.placement.others, replaces)
 
     def _check_service(self) -> None:
-        for process in self.having("replica"):
-            pin(process.family(), process.launch.cores)
+        for process in self.having("replica", "worker"):
+            pin(process.family(), self.options.placement.service if self.options.starts_aside else process.launch.cores)
         for process in self.having("balancer", "replica"):
             process.check_owns_port()
 

@@ -14,7 +14,6 @@ from scalelab.stack.revision import Revision
 from scalelab_lab.gate.micro_benchmark import MicroBenchmark
 
 SETUP_TIMEOUT_S = 900
-SLOWDOWN_AT = ("cached-read", "service/scalelab_service/observed.py", "self._in_flight += 1")
 
 
 def holds_lab(root: Path) -> bool:

@@ -10,14 +10,14 @@ local ffi, storage, Visit = require("ffi"), require("storage"), require("visit")
 ffi.cdef [[
   typedef struct { long seconds, nanoseconds; } instant;
   int clock_gettime(int clock, instant *now);
-  typedef struct { double at; uint32_t slot; uint16_t value; uint8_t replica, kind; } event;
+  typedef struct { double at; uint32_t slot; uint16_t value; uint8_t replica, kind; uint32_t size; } event;
 ]]
 
 -- load/log.py has the same numbers.
-local START, SENT, REPLY, DEGRADED, WRONG, INTERIM, LARGE, CAUSE, SESSION, EXHAUSTED = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local START, SENT, REPLY, DEGRADED, WRONG, INTERIM, CAUSE, SESSION, EXHAUSTED = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local NO_TEXT, NO_SESSION_STATE = 254, 255
 local PARKED_MS, EARLY_S, FLUSH_EVERY_S, NEVER = 86400000, 0.002, 0.5, math.huge
-local LARGE_BYTES, REMEMBERED_BYTES = 262144, 32e6
+local EVENT_BYTES, REMEMBERED_BYTES = 20, 32e6
 
 local folder, plan, events, bodies, start
 local joins, join_count, leaves, leave_count
@@ -37,7 +37,7 @@ end
 
 local function log(kind, at, slot, value, replica)
   event.kind, event.at, event.slot, event.value, event.replica = kind, at, slot, value, replica
-  storage.write(events, event, 16)
+  storage.write(events, event, EVENT_BYTES)
 end
 
 -- A body that has come before is logged as the slot that first had it.
@@ -201,10 +201,10 @@ function response(status, headers, body)
   local is_left_to_python = encoding and step.has_fixed_text
   local cause = is_expected and cause_of_failure(visit, headers, body, is_left_to_python)
   local kind = (cause or not is_expected) and WRONG or headers["x-degraded"] and DEGRADED or REPLY
+  event.size = #body
   log(kind, at, slot, status, replica or 0)
   if cause then log(CAUSE, at, slot, cause, 0) end
   if plan.keep_bodies or is_left_to_python then log_body(slot, is_left_to_python, encoding or "", body) end
-  if #body > LARGE_BYTES then log(LARGE, #body, slot, 0, 0) end
   if kind == WRONG and plan.is_walk then fail_walk(slot, visit, status, headers, body) end
 
   local following = visit.flow.steps[step.place + 1]

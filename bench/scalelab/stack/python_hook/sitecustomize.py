@@ -1,20 +1,38 @@
 """Makes a Python service import its own side's code, where an editable install or a link leads to another copy.
 
-The gate puts this folder on PYTHONPATH, so this runs in the service's own interpreter, which may be as old as 3.7.
+It also lets a profiler in. With this folder on PYTHONPATH, it runs in the service's own interpreter, which may be
+as old as 3.7.
 """
 
 from __future__ import annotations
 
+# ruff: noqa: PTH
+import functools
 import importlib.util
 import json
 import os
+import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+PR_SET_PTRACER = 0x59616D61
 PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+PACKAGE_FILE = re.compile(rf"(.*/(?:{'|'.join(PACKAGE_FOLDERS)}))/(.*)")
+# Each import comes through here, so paths are handled as text, which is several times faster than pathlib.
+_resolved_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
+
+
+def _resolved(path: str) -> str:
+    folder, name = os.path.split(path)
+    is_plain = folder.startswith("/") and name not in ("", ".", "..") and not os.path.islink(path)
+    return os.path.join(_resolved_folder(folder), name) if is_plain else os.path.realpath(path)
+
+
+def _is_within(path: str, folder: Path) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
 
 
 class Redirect:
@@ -24,15 +42,15 @@ class Redirect:
         # When the other side's build ran. What it wrote to a shared place is not this side's.
         self._foreign_writes_ns = foreign_writes_ns
         self._own, self._others, self._refusals = Path(own), [Path(other) for other in others], Path(refusals)
-        self._installed: dict[Path, set[str]] = {}
+        self._installed: dict[str, set[str]] = {}
         # Another finder may ask all the others, as this one does.
         self._asking: set[str] = set()
 
     def _within_other(self, path: str) -> Path | None:
-        real = Path(path).resolve()
-        if self._own in (real, *real.parents):
+        real = _resolved(path)
+        if _is_within(real, self._own):
             return None
-        return next((real.relative_to(other) for other in self._others if other in (real, *real.parents)), None)
+        return next((Path(real).relative_to(other) for other in self._others if _is_within(real, other)), None)
 
     def moved(self, path: str) -> str:
         relative = self._within_other(path)
@@ -52,22 +70,22 @@ class Redirect:
         if spec is None or not spec.has_location or spec.origin is None:
             return spec
         origin = self.moved(spec.origin)
-        self._refuse_installed_copy(Path(origin))
+        self._refuse_installed_copy(origin)
         return spec if origin == spec.origin else importlib.util.spec_from_file_location(name, origin)
 
-    def _refuse_installed_copy(self, origin: Path) -> None:
+    def _refuse_installed_copy(self, origin: str) -> None:
         """After a `pip install` there is no path to redirect: the code is a copy, made from one revision."""
-        if self._foreign_writes_ns and origin.is_file() and self._own not in origin.resolve().parents:
-            written_ns = origin.stat().st_ctime_ns
+        if self._foreign_writes_ns and os.path.isfile(origin) and not _is_within(_resolved(origin), self._own):
+            written_ns = os.stat(origin).st_ctime_ns
             if any(began <= written_ns <= ended for began, ended in self._foreign_writes_ns):
-                self._refusals.write_text(str(origin))
-        folder = next((parent for parent in origin.parents if parent.name in PACKAGE_FOLDERS), None)
-        if folder is None:
-            return
-        if folder not in self._installed:
-            self._installed[folder] = self._copied_files(folder)
-        if str(origin.relative_to(folder)) in self._installed[folder]:
-            self._refusals.write_text(str(origin))
+                self._refusals.write_text(origin)
+        installed = PACKAGE_FILE.match(origin)
+        if installed:
+            folder, name = installed.groups()
+            if folder not in self._installed:
+                self._installed[folder] = self._copied_files(Path(folder))
+            if name in self._installed[folder]:
+                self._refusals.write_text(origin)
 
     def _copied_files(self, folder: Path) -> set[str]:
         files: set[str] = set()
@@ -81,15 +99,27 @@ class Redirect:
         return files
 
 
+def let_profiler_in() -> None:
+    """Ubuntu lets only a process's ancestors read it. This adds what the harness starts."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(int(os.environ["SCALELAB_PROFILER_PARENT"])), 0, 0, 0)
+
+
 def install() -> None:
-    redirect = Redirect(*json.loads(os.environ["SCALELAB_SIDE"]))
-    sys.path[:] = [redirect.moved(entry) for entry in sys.path if entry != str(Path(__file__).parent)]
-    sys.meta_path.insert(0, redirect)
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
+    if "SCALELAB_SIDE" in os.environ:
+        redirect = Redirect(*json.loads(os.environ["SCALELAB_SIDE"]))
+        sys.path[:] = map(redirect.moved, sys.path)
+        sys.meta_path.insert(0, redirect)
+    if "SCALELAB_PROFILER_PARENT" in os.environ and sys.platform == "linux" and importlib.util.find_spec("_ctypes"):
+        let_profiler_in()
+        os.register_at_fork(after_in_child=let_profiler_in)
     # This module has taken the place of the interpreter's own, if there is one.
     hidden = PathFinder.find_spec(__name__)
     if hidden and hidden.loader:
         hidden.loader.exec_module(importlib.util.module_from_spec(hidden))
 
 
-if "SCALELAB_SIDE" in os.environ:
+if __name__ == "sitecustomize":
     install()
