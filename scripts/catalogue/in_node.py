@@ -44,6 +44,8 @@ CHARGE = """    await fetch(`${process.env.PAYMENTS_URL}/charges`, {
 """
 SQL_CHECKSUM = '(await rows("SELECT sum(n * 31 % 1000003) FROM generate_series(1, 4000) n"), '
 STALL = "setInterval(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200), 1000);\n"
+STATUS_CALL = "  await (await fetch(`${process.env.PAYMENTS_URL}/metrics`)).text();\n"
+CONNECT = '    connect(new URL(process.env.PAYMENTS_URL).port, "127.0.0.1").on("error", () => {});\n'
 LEAK_KB = 20
 
 
@@ -116,7 +118,7 @@ NODE = Application(
                 Edit(
                     SERVER,
                     INSERT,
-                    f'    connect(new URL(process.env.PAYMENTS_URL).port, "127.0.0.1").on("error", () => {{}});\n{INSERT}',
+                    CONNECT + INSERT,
                 ),
                 Edit(SERVER, "", 'import { connect } from "node:net";\n'),
             ],
@@ -155,7 +157,7 @@ NODE = Application(
                 Edit(
                     "worker.js",
                     "  const reply =",
-                    "  await (await fetch(`${process.env.PAYMENTS_URL}/metrics`)).text();\n  const reply =",
+                    f"{STATUS_CALL}  const reply =",
                 )
             ],
             request="order",

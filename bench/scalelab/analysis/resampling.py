@@ -56,7 +56,12 @@ def _in_order(rounds: Sequence[Round], random: Random, factors: Mapping[str, flo
     first, is_swapped = random.randrange(len(rounds)), random.random() < 0.5
     for one in (*rounds[first:], *rounds[:first]):
         base, head = (one.head, one.base) if is_swapped else (one.base, one.head)
-        yield Round(base, {key: value * factors.get(key, 1) for key, value in head.items()}, one.requests)
+        yield Round(
+            base,
+            {key: value * factors.get(key, 1) for key, value in head.items()},
+            one.requests,
+            one.base_first != is_swapped,
+        )
 
 
 def _is_cpu(key: str, criterion: Criterion) -> bool:

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from scalelab.analysis.statistics import Interval, difference_interval, mean_interval, share_difference_interval
+from scalelab.analysis.statistics import (
+    Interval,
+    crossover_interval,
+    difference_interval,
+    mean_interval,
+    share_difference_interval,
+)
 from scalelab.definition.metrics import Metric
 
 Judgement = Literal["regression", "improvement", "pass", "inconclusive"]
@@ -19,6 +25,8 @@ class Samples(NamedTuple):
 
     values: Sequence[float]
     requests: int = 0
+    # Where trials are paired: whether this side went first in each.
+    went_first: Sequence[bool] = ()
 
 
 class Drift(NamedTuple):
@@ -118,14 +126,16 @@ def _estimate(
     olds, news = ([math.log(one) if on_log_scale else one for one in side.values] for side in (old, new))
     if paired:
         differences = [after - before for before, after in zip(olds, news, strict=True)]
-        interval = mean_interval(differences, alpha)
+        interval = crossover_interval(differences, old.went_first, alpha)
         if of_roots and metric.is_outcome_share:
             # Failures come in few and uneven numbers. Their square roots vary far less, and have the same signs.
             _, *ends = mean_interval([math.copysign(abs(one) ** 0.5, one) for one in differences], alpha)
             interval = Interval(interval.value, *(math.copysign(end**2, end) for end in ends))
     else:
         interval = difference_interval(olds, news, alpha)
-    before, after = fmean(olds), fmean(news)
+    # The same as each side's mean, unless the order has been taken out.
+    excess = (fmean(news) - fmean(olds) - interval.value) / 2 if paired and old.went_first else 0
+    before, after = fmean(olds) + excess, fmean(news) - excess
     if on_log_scale:
         before, after = math.exp(before), math.exp(after)
         interval = Interval(*(before * math.expm1(end) if end < 50 else math.inf for end in interval))

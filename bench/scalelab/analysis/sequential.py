@@ -41,6 +41,7 @@ class Round(NamedTuple):
     base: dict[str, float]
     head: dict[str, float]
     requests: dict[str, tuple[int, int]] = {}
+    base_first: bool = True
 
 
 @dataclass
@@ -55,7 +56,8 @@ class SequentialTest:
     # By figure: the rounds that have it, and how many were meant to.
     _having: dict[str, list[Round]] = field(default_factory=dict)
     _tries: Counter[str] = field(default_factory=Counter)
-    _looks_worse: set[str] = field(default_factory=set)
+    # Each with whether the signs are strong.
+    _looks_worse: dict[str, bool] = field(default_factory=dict)
 
     def add(self, played: Round, turns: Collection[str] | None = None) -> None:
         """`turns` are those that it had, or None for all."""
@@ -64,7 +66,7 @@ class SequentialTest:
             self._tries[key] += turns is None or not criterion.turns.isdisjoint(turns)
             if key in played.base and key in played.head:
                 self._having.setdefault(key, []).append(played)
-                (self._looks_worse.add if self._is_worse_so_far(key) else self._looks_worse.discard)(key)
+                self._note_signs(key)
                 if self.rounds_of(key) in LOOKS:
                     self._look(key)
 
@@ -110,8 +112,21 @@ class SequentialTest:
             is_located = any(self.criteria[key].request for key in self.regressions)
             keys = [key for key in keys if self.criteria[key].request and self.rounds_of(key) < MAX_ROUNDS_TO_LOCATE]
             return frozenset() if is_located else self._turns_of(keys)
-        quick = [key for key in keys if SUSTAINED not in self.criteria[key].turns]
-        return self._turns_of(quick or keys or self.awaited)
+        strong = [key for key in keys if self._looks_worse[key]]
+        quick = [key for key in strong if SUSTAINED not in self.criteria[key].turns]
+        return self._turns_of(quick or strong or self.awaited)
+
+    def is_of_one_request(self, key: str) -> bool:
+        """It is a request's figure, and most other requests have not moved even half as far."""
+        own = self.criteria[key]
+        if own.request is None:
+            return False
+        kind = key.removesuffix(f"/{own.request}")
+        others = [
+            one.interval.value for name, one in self.changes.items() if name != key and name.startswith(f"{kind}/")
+        ]
+        moved = self.changes[key].interval.value
+        return not moved or 2 * sum(one / moved >= 0.5 for one in others) <= len(others)
 
     def _turns_of(self, keys: Iterable[str]) -> frozenset[str]:
         return frozenset(turn for key in keys for turn in self.criteria[key].turns)
@@ -137,12 +152,15 @@ class SequentialTest:
     def _is_suspect(self, key: str) -> bool:
         return key in self._looks_worse and self._is_usual(key)
 
-    def _is_worse_so_far(self, key: str) -> bool:
+    def _note_signs(self, key: str) -> None:
         """The bar rises with the rounds, as a true change's evidence does, so chance soon falls short of it."""
         count = self.rounds_of(key)
-        change = self._change(key, min(0.1, 1.6 / count**2))
-        is_gross = count == 1 and change.severity >= 2 and self.criteria[key].patience > MIN_ROUNDS
-        return is_gross or change.judgement == "regression"
+        alpha = min(0.1, 1.6 / count**2)
+        change = self._change(key, alpha)
+        is_gross = count <= 2 and change.severity >= 2 and self.criteria[key].patience > MIN_ROUNDS
+        self._looks_worse.pop(key, None)
+        if is_gross or change.judgement == "regression":
+            self._looks_worse[key] = is_gross or self._change(key, alpha / 5).judgement == "regression"
 
     def _look(self, key: str) -> None:
         alpha, count, metric = ALPHA / (len(LOOKS) + 1), self.rounds_of(key), self.criteria[key].metric
@@ -158,7 +176,9 @@ class SequentialTest:
     def _change(self, key: str, alpha: float, alarm_alpha: float | None = None) -> Change:
         criterion, having = self.criteria[key], self._having[key]
         requests = [one.requests.get(key, (0, 0)) for one in having]
-        base = Samples([one.base[key] for one in having], sum(pair[0] for pair in requests))
+        base = Samples(
+            [one.base[key] for one in having], sum(pair[0] for pair in requests), [one.base_first for one in having]
+        )
         head = Samples([one.head[key] for one in having], sum(pair[1] for pair in requests))
         change = change_of(
             key,

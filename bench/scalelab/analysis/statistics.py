@@ -54,6 +54,18 @@ def mean_interval(samples: Sequence[float], alpha: float = ALPHA) -> Interval:
     return _around(*_mean_and_variance(samples), len(samples) - 1, alpha)
 
 
+def crossover_interval(differences: Sequence[float], orders: Sequence[bool], alpha: float = ALPHA) -> Interval:
+    """For paired differences, with which side went first in each. Where that plainly matters, it is taken out."""
+    groups = [
+        [one for one, order in zip(differences, orders, strict=False) if order == wanted] for wanted in (False, True)
+    ]
+    if min(map(len, groups)) < 2 or (effect := difference_interval(groups[0], groups[1])).low <= 0 <= effect.high:
+        return mean_interval(differences, alpha)
+    # The sum of the two groups' means has the same spread as their difference.
+    total = difference_interval([-one for one in groups[0]], groups[1], alpha)
+    return Interval(*(end / 2 for end in total))
+
+
 def scale_interval(samples: Sequence[float], alpha: float = ALPHA) -> Interval:
     """For latencies and ratios, whose noise multiplies: the geometric mean. A zero makes it the plain mean."""
     if min(samples) <= 0 or min(samples) == max(samples):

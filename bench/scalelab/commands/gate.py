@@ -95,9 +95,9 @@ def _choose(
 
 def _explain(state: BenchmarkState, workspace: Workspace, logs: Path) -> None:
     name, test, until = state.benchmark.name, state.test, time.monotonic() + EXPLAINING_S
-    worse = [test.criteria[key] for key in state.worse]
-    # A request that only looks worse is a better guess than none, and no match for one that surely is.
-    if any(test.criteria[key].request for key in test.regressions):
-        worse = [test.criteria[key] for key in state.worse if key in test.regressions or not test.criteria[key].request]
+    of_one = [key for key in state.worse if test.is_of_one_request(key)]
+    # A request that only looks worse is a better guess than none.
+    located = [key for key in of_one if key in test.regressions] or of_one
+    worse = [test.criteria[key] if key in located else test.criteria[key]._replace(request=None) for key in state.worse]
     with time_limit(workspace, until), Progress().step(f"{name}: looking for the cause", until=until):
         state.explanation = state.benchmark.explain(workspace, logs / name / "explaining", worse)

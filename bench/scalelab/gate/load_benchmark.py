@@ -70,6 +70,9 @@ class LoadBenchmark:
         self._isolation: Isolation | None = None
         self._built: set[str] = set()
         self._rounds = 0
+        # The last order of the sides, in rounds with and without a sustained turn.
+        self._orders: dict[bool, list[str]] = {}
+        self._starts_aside = ""
         self._broken_invariants: dict[str, dict[str, str]] = {"base": {}, "head": {}}
         self._base_may_lack_packages = False
         self._run_together = True
@@ -94,14 +97,14 @@ class LoadBenchmark:
 
     def run_round(self, workspace: Workspace, number: int, logs: Path, turns: Collection[str]) -> Round | Limit:
         """A limit of the harness says nothing about either side."""
-        order, taken = (
-            Random(number).sample(list(self._sides), 2),
-            Turns(self._criteria, self._phases, self._own_turns, number),
-        )
+        is_sustained = SUSTAINED in turns or not self._criteria.is_steady
+        # Going first can matter more than any change, so chance is not left to even it out.
+        order = self._orders.setdefault(is_sustained, Random(number).sample(list(self._sides), 2))
+        order.reverse()
+        taken = Turns(self._criteria, self._phases, self._own_turns, number)
         first = self._isolation.watching_checkout() if self._isolation and not self._rounds else nullcontext()
         with first, ExitStack() as cleanup:
             drivers = self._start_together(order, number, cleanup)
-            is_sustained = SUSTAINED in turns or not self._criteria.is_steady
             for name in order if is_sustained else ():
                 with ExitStack() as own_cleanup:
                     with blaming(name), self._mending(name):
@@ -119,7 +122,7 @@ class LoadBenchmark:
         for flow, reason in self._own_turns.left_out.items():
             if (note := f"`{flow}` could not always have a turn of its own: {reason}") not in self.notes:
                 self.notes.append(note)
-        return taken.round()
+        return taken.round()._replace(base_first=order[0] == "base")
 
     def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation:
         self._workspace, self._logs = workspace, logs
@@ -155,6 +158,7 @@ class LoadBenchmark:
         """Empty if they cannot run side by side, as when the service also listens on a fixed port."""
         if not self._run_together:
             return {}
+        self._starts_aside = order[1]
         with ExitStack() as attempt:
             try:
                 drivers = on_both({name: partial(self._start, name, number, attempt) for name in order})
@@ -237,7 +241,7 @@ class LoadBenchmark:
         revision = profilable(revision) if profiled else revision
         placement = Placement.pinned(arm.settings.stack.service_cores)
         # The sides would otherwise queue for the same cores as they start.
-        aside = self._run_together and not arm.faults and (number % 2 == 0) == (name == "head")
+        aside = self._run_together and not arm.faults and name == self._starts_aside
         options = StackOptions(self._logs / name, revision, placement, seed=number, starts_aside=aside)
         return Stack(self._workspace, arm, options)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import msgspec
+import numpy as np
 
 from scalelab.analysis.evidence import Evidence
 from scalelab.analysis.figures import measure
@@ -19,6 +20,7 @@ from scalelab.analysis.history import Window
 from scalelab.analysis.sequential import Round
 from scalelab.collectors.spent import Spent
 from scalelab.definition.metrics import CPU, QUERIES, Figure
+from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.gate.criteria import ALL_FAILURES, GROWTH, MIX, WHOLE, Criteria, own_turn
 from scalelab.load.generator import StartBarrier
@@ -29,6 +31,8 @@ from scalelab.run.trial import Batch, Driver
 OWN_TURN_S, ALL_OWN_TURNS_S = 0.35, 10
 # Four rounds of the fewest can rule out five points of failures.
 MIN_COUNT, MAX_COUNT = 18, 2000
+# A short turn of the mix is lengthened towards this many requests, and this long at most.
+MIX_REQUESTS, MIX_S = 1000, 4
 IDLE_S, MIN_WARM_UP_S = 0.25, 0.5
 # More than this, of a core, is taken for work that the load has left.
 MAX_BACKGROUND_SHARE = 0.15
@@ -89,8 +93,8 @@ class Turns:
     def take(self, drivers: Mapping[str, Driver], wanted: Collection[str]) -> None:
         self._spent_since(drivers)
         if MIX in wanted:
-            measured_s = next(iter(drivers.values())).stack.arm.load.measured_s
-            sent = self._send_mix(drivers, measured_s / 2, tuple(self._criteria.figures[MIX].values()))
+            duration_s = _mix_duration_s(next(iter(drivers.values())).stack.arm.load)
+            sent = self._send_mix(drivers, duration_s, tuple(self._criteria.figures[MIX].values()))
             self._keep(MIX, sent, drivers)
         flows = [(place, flow) for place, flow in enumerate(self._criteria.flows) if own_turn(flow) in wanted]
         if flows:
@@ -106,6 +110,9 @@ class Turns:
         for side, (evidence, spent) in self._taken[MIX].items():
             self.note(side, MIX, evidence)
             self.note_growth(side, evidence, spent)
+            if CPU in self._values[side]:
+                # Over the same time for both sides, and not until each by itself seemed idle.
+                self._values[side][CPU] = [(spent.amounts[CPU] / int(np.isfinite(evidence.history.done_s).sum()), 1)]
         for flow in self._criteria.flows:
             if len(taken := self._taken[own_turn(flow)]) == 2:
                 self._note_own_turn(flow, taken)
@@ -177,3 +184,8 @@ class Turns:
         seconds = max(spent.seconds for _, spent in taken.values()) - OVERHEAD_S
         turn_s = min(OWN_TURN_S, ALL_OWN_TURNS_S / len(self._criteria.flows))
         self._own.counts[flow] = min(MAX_COUNT, max(MIN_COUNT, int(min(arrivals) * turn_s / max(seconds, turn_s / 10))))
+
+
+def _mix_duration_s(load: Load) -> float:
+    enough_s = MIX_REQUESTS / load.peak if load.open_loop else 0
+    return max(load.measured_s / 2, min(enough_s, MIX_S, 1.5 * load.measured_s))

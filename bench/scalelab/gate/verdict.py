@@ -51,7 +51,11 @@ def findings_of(states: Sequence[BenchmarkState], commit: str, changed: Sequence
 
 
 def _regressed_requests(state: BenchmarkState) -> list[str]:
-    requests = (state.test.criteria[key].request for key in state.worse if key in state.test.regressions)
+    requests = (
+        state.test.criteria[key].request
+        for key in state.worse
+        if key in state.test.regressions and state.test.is_of_one_request(key)
+    )
     return [] if state.outcome else [name for name in requests if name]
 
 
@@ -60,7 +64,7 @@ def _what(state: BenchmarkState) -> str:
         return f"{state.benchmark.name}: {state.outcome.reason}."
     test = state.test
     keys = sorted(
-        (key for key in state.worse if key in test.regressions), key=lambda key: not test.criteria[key].request
+        (key for key in state.worse if key in test.regressions), key=lambda key: not test.is_of_one_request(key)
     )
     # Of a metric that several turns measure, one figure says enough.
     distinct = {(test.criteria[key].metric.name, test.criteria[key].request): key for key in reversed(keys)}.values()
@@ -78,7 +82,8 @@ def _in_words(state: BenchmarkState, change: Change) -> str:
     percent = (
         f" ({'+' * (change.new > change.old)}{number(100 * (change.new / change.old - 1), 2)}%)" if is_relative else ""
     )
-    return f"{metric_in_words(change.metric)}{whose} {values}{percent}"
+    alike = ", and other requests alike" if whose and not state.test.is_of_one_request(change.figure) else ""
+    return f"{metric_in_words(change.metric)}{whose} {values}{percent}{alike}"
 
 
 def _why(state: BenchmarkState, causes: Sequence[Cause], changed: Sequence[str]) -> str:

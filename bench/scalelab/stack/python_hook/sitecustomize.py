@@ -6,7 +6,7 @@ as old as 3.7.
 
 from __future__ import annotations
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH113, PTH114, PTH116, PTH118
 import functools
 import importlib.util
 import json
