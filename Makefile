@@ -51,7 +51,7 @@ test: setup ## Run the tests, against the real servers
 test-browser: setup ## Check the HTML report in Chromium, which must be on PATH
 	$(BIN)/python -m pytest -m browser $(ARGS)
 
-test-node: setup ## Run the Node example, for which node and npm must be on PATH
+test-node: setup ## Run the Node example, for which node, npm and perf must be on PATH
 	$(BIN)/python -m pytest -m node $(ARGS)
 
 lint: setup ## Run ruff, mypy and import-linter

@@ -14,7 +14,7 @@ pkgs.mkShell {
     pkgs.uv
     pkgs.gnumake
     pkgs.git
-  ];
+  ] ++ pkgs.lib.optionals pkgs.stdenv.hostPlatform.isLinux [ pkgs.py-spy pkgs.perf ];
 
   env = {
     PYTHON = pkgs.python313.interpreter;

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 from rich.console import Console
+from scripts.catalogue import record as catalogue
 from scripts.speed.table import Table
 
 from scalelab.commands.report import read_testbeds
@@ -98,6 +99,10 @@ def speed_table(path: Path) -> str:
     return decode(path.read_bytes(), Table, path).markdown
 
 
+def catalogue_tables(path: Path) -> str:
+    return catalogue.tables(msgspec.json.decode(path.read_bytes(), type=catalogue.Record))
+
+
 def files() -> Iterator[tuple[Path, str]]:
     yield (
         ROOT / "bench/scalelab_lab/monitoring/dashboard.json",
@@ -119,6 +124,7 @@ def files() -> Iterator[tuple[Path, str]]:
         "headlines": lambda: headline_table(testbed),
         "results": lambda: results_text(testbed),
         **{f"speed {path.stem}": partial(speed_table, path) for path in ROOT.glob(f"results/{REFERENCE}/speed/*.json")},
+        "catalogue": lambda: catalogue_tables(ROOT / "results" / REFERENCE / catalogue.FILE),
         "baseline output": lambda: baseline_output(sections["baseline"]),
     }
     for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):

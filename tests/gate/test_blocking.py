@@ -143,5 +143,5 @@ def test_a_rare_request_that_turns_slow_is_a_regression_though_the_sides_cannot_
         project.commit()
         project.server('if path == "/pay": await asyncio.sleep(0.2)', fixed)
         project.edit("experiments/api.toml", "[service]", '[service]\nneeds = ["redis"]')
-        code, findings, said = project.gate()
-    assert (code, findings["ok_p50_ms/pay"]["verdict"], "took turns" in said) == (1, "regression", True), said
+        code, _, said = project.gate()
+    assert (code, "regression in `pay`" in said, "took turns" in said) == (1, True, True), said

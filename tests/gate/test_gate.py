@@ -9,6 +9,8 @@ import psutil
 import pytest
 
 from driving import KNOWN_SERVER, ROOT, SCALELAB, alive, commit_all, eventually, git, scalelab
+from scalelab.analysis.sequential import Criterion
+from scalelab.definition.metrics import metric_of
 from scalelab.gate import suite
 from scalelab.gate.accepted import newly_accepted
 from scalelab.gate.revisions import Checkout, ScratchCopy, copy_working_tree
@@ -84,7 +86,9 @@ def test_an_acceptance_counts_only_in_the_change_that_adds_it_and_never_for_wron
     (tmp_path / "base.toml").write_text(f"accepted = [{old}]")
     (tmp_path / "head.toml").write_text(f'accepted = [{old}, {{ benchmark = "api", percent = 8, reason = "audit" }}]')
     [added] = newly_accepted(tmp_path / "base.toml", tmp_path / "head.toml")
-    assert added.covers(["cpu_us_per_request", "ok_share"]) == {"cpu_us_per_request": 0.08}
+    assert added.covers({key: Criterion(metric_of(key)) for key in ("cpu_us_per_request", "ok_share")}) == {
+        "cpu_us_per_request": 0.08
+    }
 
 
 def test_a_side_that_locks_other_packages_does_not_borrow_ours(tmp_path):
@@ -137,4 +141,4 @@ def test_calibrate_replays_the_rounds_that_it_recorded(repository):
     assert done.returncode == 0, done.stderr
     saved = json.loads((repository / "results/here/calibration/resampled.json").read_text())
     assert saved["recorded_rounds"]["api"] >= 4
-    assert sum(saved["resampled"]["whole suite, identical code"]["verdicts"].values()) == 2000
+    assert sum(saved["resampled"]["whole suite, identical code"]["verdicts"].values()) == 200

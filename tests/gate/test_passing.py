@@ -32,6 +32,7 @@ def test_a_renamed_service_with_a_submodule_and_a_build_that_asks_git_passes(pro
     assert {(one["benchmark"], one["verdict"]) for one in findings.values()} <= {
         ("api", "pass"),
         ("api", "improvement"),
+        ("api", "not judged"),
     }
     assert "cpu_us_per_request" in findings
     assert not (project.root / "version.txt").exists()

@@ -33,6 +33,8 @@ class Criterion(NamedTuple):
     request: str | None = None
     # A claim's, in place of a tolerance.
     bounds: tuple[float, float] | None = None
+    # Its part of the suite's allowance for false alarms.
+    weight: float = 1
 
 
 class Round(NamedTuple):
@@ -44,11 +46,15 @@ class Round(NamedTuple):
     base_first: bool = True
 
 
+def weight_of(suite: Iterable[Mapping[str, Criterion]]) -> float:
+    return sum(one.weight for criteria in suite for one in criteria.values())
+
+
 @dataclass
 class SequentialTest:
     criteria: Mapping[str, Criterion]
-    # Over the whole suite.
-    comparisons: int = 1
+    # Of all the suite's figures.
+    total_weight: float = 1
     # By figure, as a share of the base's value.
     accepted: Mapping[str, float] = field(default_factory=dict)
     rounds: list[Round] = field(default_factory=list)
@@ -164,7 +170,7 @@ class SequentialTest:
 
     def _look(self, key: str) -> None:
         alpha, count, metric = ALPHA / (len(LOOKS) + 1), self.rounds_of(key), self.criteria[key].metric
-        change = self._change(key, alpha, alpha / max(1, self.comparisons))
+        change = self._change(key, alpha, alpha * min(1, self.criteria[key].weight / self.total_weight))
         is_tail = metric.name == "goodput_rps" or (metric.quantile or 0) > 0.5
         needed = (MIN_ROUNDS_OF_TAILS if is_tail else LOOKS[0]) if change.judgement == "regression" else MIN_ROUNDS
         if count < needed:

@@ -58,6 +58,9 @@ class Criteria(dict[str, Criterion]):
         for figure in self.named:
             known = self.get(figure.key) or self._add(figure, patience=PATIENCE)
             self[figure.key] = known._replace(patience=max(PATIENCE, known.patience))
+        # A small change in these two takes the most rounds to show, so they have half of the allowance.
+        weight = len(self) / 2
+        self.update({key: self[key]._replace(weight=weight) for key in (CPU, ALL_FAILURES) if key in self})
 
     def metric(self, name: str) -> Metric:
         return metric_of(name, self._declared)
@@ -124,4 +127,4 @@ class Criteria(dict[str, Criterion]):
             self[metric.name] = Criterion(metric, None, quick or frozenset([SUSTAINED]), MIN_ROUNDS)
         if quick:
             failures = replace(self.metric("failed_share"), tolerance=0.25, floor=self._chosen.get("ok_share", 0.002))
-            self[ALL_FAILURES] = Criterion(failures, None, quick, MIN_ROUNDS)
+            self[ALL_FAILURES] = Criterion(failures, None, quick & {MIX} or quick, MIN_ROUNDS)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from scalelab.analysis.causes import Explanation
-from scalelab.analysis.sequential import SUSTAINED, Criterion, Round, SequentialTest
+from scalelab.analysis.sequential import SUSTAINED, Criterion, Round, SequentialTest, weight_of
 from scalelab.errors import CannotMeasure, WrongReply
 from scalelab.gate.accepted import Acceptance
 from scalelab.gate.sides import BaseBroken, BrokenInvariant
@@ -151,7 +151,7 @@ class GateRunner:
         state.spent_s += time.monotonic() - began_at
         if isinstance(result, Round):
             # Only a round tells the microbenchmarks their figures.
-            test.comparisons = sum(len(one.benchmark.criteria) for one in states if not one.benchmark.alone_because)
+            test.total_weight = weight_of(one.benchmark.criteria for one in states if not one.benchmark.alone_because)
             test.accepted = {key: size for one in state.acceptances for key, size in one.covers(criteria).items()}
             test.add(result, turns)
             state.invalid_in_a_row = 0

@@ -74,7 +74,10 @@ class Turns:
                 raise CannotMeasure(f"{figure.metric} is missing: {measured.missing[figure.key]}")
             self.put(side, key, measured.values.get(figure.key), measured.sample_sizes.get(figure.key, 1))
         history = evidence.history
-        self.put(side, ALL_FAILURES, float(history.ended("failed").mean()), len(history.outcome))
+        # Without resets, which come by chance where a server closes a connection that a pause between turns left idle.
+        self.put(
+            side, ALL_FAILURES, float((history.ended("failed") & (history.status > 0)).mean()), len(history.outcome)
+        )
 
     def put(self, side: str, key: str, value: float | None, requests: int = 1) -> None:
         if value is not None and requests and key in self._criteria:
