@@ -29,7 +29,7 @@ def test_links_lead_somewhere_and_commands_exist(page):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
     for command, rest in re.findall(r"(?:^|`)scalelab ([a-z-]+)([^`#\n]*)", text, re.MULTILINE):
-        known = {option for parameter in COMMANDS[command].params for option in parameter.opts}
+        known = {option for parameter in COMMANDS[command].params for option in parameter.opts} | {"--help"}
         assert set(re.findall(r" (--[\w-]+)", rest)) <= known
     for target in re.findall(r"(?:^|`)make ([a-z-]+)\b", text, re.MULTILINE):
         assert target.startswith("bench-") or f"\n{target}:" in (ROOT / "Makefile").read_text()

@@ -41,20 +41,25 @@ def test_a_leak_of_memory_and_of_files_is_a_regression(project):
     assert 90_000 < findings["memory_growth_per_request"]["new"] < 130_000
 
 
-def test_a_rare_requests_larger_reply_and_a_claim_that_the_change_breaks_are_regressions(project):
-    claim = '[[claims]]\nclaim = "a list is small"\nmetric = "reply_bytes"\nrequest = "list"\nat_most = 6'
-    project.experiment(SHORT_MIX, more=LOOSE + claim, path=None)
+def test_a_rare_requests_larger_reply_is_a_regression(project):
+    project.experiment(SHORT_MIX, more=LOOSE, path=None)
     project.commit()
-    project.server('return reply(body=b"x" * (5000 if path == "/pay" else 7))')
-    project.edit("experiments/api.toml", "at_most = 6", "at_most = 7")
+    project.server('if path == "/pay": return reply(body=b"x" * 5000)')
     code, findings, said = project.gate()
     assert (code, findings["reply_bytes/pay"]["verdict"], findings["reply_bytes/pay"]["new"]) == (
         1,
         "regression",
         5000,
     ), said
-    assert findings["claim: a list is small"]["verdict"] in ("regression", "inconclusive")
-    assert findings["claim: a list is small"]["new"] == 7
+
+
+def test_a_claim_of_the_base_that_the_change_breaks_is_a_regression_though_the_change_loosens_it(project):
+    project.experiment(more=f'{LOOSE}[[claims]]\nclaim = "a list is small"\nmetric = "reply_bytes"\nat_most = 6')
+    project.commit()
+    project.server('return reply(body=b"x" * 7)')
+    project.edit("experiments/api.toml", "at_most = 6", "at_most = 7")
+    code, _, said = project.gate()
+    assert (code, "it breaks the claim: a list is small (5 B -> 7 B)" in said) == (1, True), said
 
 
 def test_run_profile_names_the_function_in_which_two_arms_differ(project):

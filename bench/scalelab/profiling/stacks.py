@@ -16,7 +16,7 @@ RUNTIME = re.compile(r"node:|<|\[|/(?:usr|lib|lib64|nix|opt)/|.*/node\Z")
 # As perf prints a frame, and as Node names a function in it: with a mark of how it was compiled, and its place.
 PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)")
 NODE_FUNCTION = re.compile(
-    r"(?:JS|LazyCompile|Function|InterpretedFunction|Eval|Script):[~^+*]?'?(.*?) (?:file://)?((?:/|node:).*?)(?::\d+)*"
+    r"(?:JS|LazyCompile|Function|InterpretedFunction|Eval|Script):[~^+*]?'?(.*) (?:file://)?((?:/|node:).*?)(?::\d+)*"
 )
 
 
