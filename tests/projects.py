@@ -101,6 +101,6 @@ class Project:
 
     def gate(self, *words, **options):
         """Its exit code, each figure's finding, and all that it printed."""
-        done = self.scalelab("gate", "--base=main", "--format=json", *words, **options)
+        done = self.scalelab("gate", "--base=main", "--format=json", "--no-explain", *words, **options)
         findings = json.loads(done.stdout)["findings"] if done.stdout else []
         return done.returncode, {one["figure"]: one for one in findings}, done.stdout + done.stderr

@@ -132,6 +132,7 @@ def diff(old: str, new: str | None, results: Path, form: str, junit: Path | None
 @form
 @junit
 @file("--html", help="Also write a page that shows both sides")
+@option("--explain/--no-explain", default=True, help="After a regression, look for its cause")
 def gate(base: str, names: tuple[str, ...], **options: Any) -> Exit:
     """Fail if the working tree is slower than another revision."""
     from scalelab.commands.gate import GateOptions, gate

@@ -124,6 +124,17 @@ def test_a_claim_blocks_only_where_the_base_keeps_it(base, head, expected):
     assert played_out([Round({"ok_p50_ms": base}, {"ok_p50_ms": head})] * 6, judged).verdict == expected
 
 
+@pytest.mark.parametrize(("head", "expected"), [(7, "pass"), (1.9, "pass"), (1.5, "regression")])
+def test_an_accepted_slowdown_widens_a_claims_bounds(head, expected):
+    played, judged = [Round({TAIL: 4}, {TAIL: head})] * 6, criteria(TAIL, bounds=(2, 100))
+    assert played_out(played, judged, {TAIL: 0.08}).verdict == expected
+
+
+def test_a_looser_tolerance_keeps_the_floor():
+    played = [Round({"ok_p50_ms": 0.8}, {"ok_p50_ms": 1.4})] * 4
+    assert played_out(played, criteria("ok_p50_ms", tolerance=0.5)).verdict == "pass"
+
+
 @given(st.floats(1, 99_000))
 def test_the_capacity_search_ends_within_five_percent_below_the_truth(truth):
     tried = []

@@ -51,7 +51,9 @@ def test_a_gross_regression_fails_though_the_change_loosens_its_own_gate(reposit
     edit(repository / "experiments/api.toml", "[service]", f"[gate.tolerance_percent]\n{loose}\n[service]")
     edit(repository / "experiments/api.toml", 'path = "/"\nexpect_text = "hello"', 'path = "/ready"')
     before = git("status", "--porcelain", cwd=repository), git("diff", cwd=repository)
-    done = scalelab("gate", "--base=main", "--format=json", "--html=results/.runs/gate.html", cwd=repository)
+    done = scalelab(
+        "gate", "--base=main", "--format=json", "--no-explain", "--html=results/.runs/gate.html", cwd=repository
+    )
     findings = {one["figure"]: one for one in json.loads(done.stdout)["findings"]}
     assert done.returncode == 1
     assert findings["cpu_us_per_request"]["change_percent"] > 200

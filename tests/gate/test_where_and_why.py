@@ -96,3 +96,27 @@ def test_perf_names_a_function_in_node_and_leaves_no_file(project):
     done = project.run("--quick", "--profile")
     assert "More in after than in before:\n  slow in server.js" in done.stdout, done.stdout + done.stderr
     assert not any(os.path.exists(f"/tmp/perf-{pid}.map") for pid in (project.root / "pids").read_text().split())  # noqa: PTH110
+
+
+@pytest.mark.parametrize(
+    ("change", "figure"),
+    [
+        ("asyncio.get_running_loop().call_later(0.5, burn, 0.02)", "cpu_us_per_request/pay"),
+        ("return reply(503) if next(paid) % 2 else reply()", "ok_share@alone/pay"),
+    ],
+    ids=["work that is put off", "refusals that are new"],
+)
+def test_a_request_that_the_load_hardly_sends_cannot_hide(project, change, figure):
+    project.experiment(SHORT_MIX.replace("99", "1e6"), more=LOOSE, path=None)
+    project.commit()
+    project.server(f'if path == "/pay": {change}', "paid = itertools.count()")
+    code, findings, said = project.gate()
+    assert (code, findings[figure]["verdict"], "regression in `pay`," in said) == (1, "regression", True), said
+
+
+def test_rows_that_are_enough_for_the_load_are_enough_for_the_gate(project):
+    project.experiment(more=f"{LOOSE}[data.ids]\nvalues = {list(range(35))}\ndraw = 'once'", path="/{ids}")
+    project.commit()
+    project.server("return reply(body=bytes(5000))")
+    code, _, said = project.gate()
+    assert (code, "too few rows are left" in said) == (1, True), said

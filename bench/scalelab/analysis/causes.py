@@ -13,6 +13,8 @@ from scalelab.analysis.statistics import ALPHA, mean_interval
 MIN_SHARE, MIN_GROWTH = 0.005, 0.01
 # What a statement costs its caller beside the time in Postgres, roughly. It serves only to rank them.
 ROUND_TRIP_MS, ROW_MS = 0.1, 0.002
+# A Python thread waits here when it has nothing to do, whatever its tasks are waiting for.
+EVENT_LOOPS = ("selectors.py", "asyncio/runners.py")
 SQL_NOISE = re.compile(
     r"""("(?:[^"]|"")*")|(/\*.*?\*/|--[^\n]*)|[Ee]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|\$(\w*)\$.*?\$\3\$|"""
     r"(?<![\w$])\$?\d+(?:\.\d+)?",
@@ -127,6 +129,8 @@ def _shares(seconds: Mapping[CallStack, float]) -> Mapping[Function, float]:
     shares: defaultdict[Function, float] = defaultdict(float)
     total = sum(seconds.values())
     for stack, amount in seconds.items():
+        if stack[-1].file in EVENT_LOOPS:
+            continue
         for function in {stack[-1], next((one for one in reversed(stack) if one.is_own), stack[-1])}:
             shares[function] += amount / total
     return shares

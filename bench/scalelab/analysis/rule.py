@@ -109,9 +109,10 @@ def is_worse_downwards(metric: Metric, change: float) -> bool:
 
 
 def tolerance_of(metric: Metric, old: float, chosen: float | None = None) -> float:
-    """In the figure's unit. A floor stays under a chosen tolerance only for a count, which can be zero."""
+    """In the figure's unit. A tighter one than the metric's own keeps the floor only of a count, which can be 0."""
     if chosen is not None:
-        return max(chosen * abs(old), metric.floor if metric.kind == "count" and metric.better != "higher" else 0, 1e-9)
+        keeps_floor = chosen >= metric.tolerance or (metric.kind == "count" and metric.better != "higher")
+        return max(chosen * abs(old), metric.floor if keeps_floor else 0, 1e-9)
     usual = max(metric.tolerance * abs(old), metric.floor, 1e-9)
     if metric.is_outcome_share and metric.better == "higher":
         return min(usual, OK_SHARE_TOLERANCE + FAILURES_TOLERANCE * (1 - old))

@@ -170,7 +170,8 @@ class SequentialTest:
 
     def _look(self, key: str) -> None:
         alpha, count, metric = ALPHA / (len(LOOKS) + 1), self.rounds_of(key), self.criteria[key].metric
-        change = self._change(key, alpha, alpha * min(1, self.criteria[key].weight / self.total_weight))
+        # Halved, since an interval may be either of two: with the order of the sides taken out, or not.
+        change = self._change(key, alpha, alpha / 2 * min(1, self.criteria[key].weight / self.total_weight))
         is_tail = metric.name == "goodput_rps" or (metric.quantile or 0) > 0.5
         needed = (MIN_ROUNDS_OF_TAILS if is_tail else LOOKS[0]) if change.judgement == "regression" else MIN_ROUNDS
         if count < needed:
@@ -197,9 +198,10 @@ class SequentialTest:
             accepted=self.accepted.get(key, 0),
             alarm_alpha=alarm_alpha,
         )
-        if criterion.bounds is None or key in self.accepted:
+        if criterion.bounds is None:
             return change
-        low, high = criterion.bounds
+        slack = 1 + self.accepted.get(key, 0)
+        low, high = criterion.bounds[0] / slack, criterion.bounds[1] * slack
         _, least, most = scale_interval(head.values, alarm_alpha or alpha)
         is_broken = low <= change.old <= high and not low <= change.new <= high
         judgement: Judgement = "regression" if most < low or least > high else "inconclusive"

@@ -35,6 +35,7 @@ class GateOptions:
     form: str
     junit: Path | None
     html: Path | None
+    explain: bool
 
 
 def gate(revision: str, names: list[str], options: GateOptions) -> Exit:
@@ -50,7 +51,7 @@ def gate(revision: str, names: list[str], options: GateOptions) -> Exit:
             GateRunner(workspace, folder, Progress(), until).run(states)
         spent_s = time.monotonic() - began_at
         for state in states:
-            if state.verdict == "regression" and not state.outcome:
+            if options.explain and state.verdict == "regression" and not state.outcome:
                 _explain(state, workspace, folder)
 
     findings = findings_of(states, commit, checkout.changed, spent_s)

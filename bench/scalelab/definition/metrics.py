@@ -106,6 +106,7 @@ CPU_TIMES = (CPU, "call_us")
 # These two are the gate's own: what the replicas and workers hold after a load, less what they held before it.
 MEMORY_GROWTH = Metric("memory_growth_per_request", "B", "lower", "count", "", "process", 0.5, 1000)
 OPEN_FILES_GROWTH = Metric("open_files_growth_per_request", "per request", "lower", "count", "", "process", 0.5, 0.05)
+GROWTH = {metric.name: metric for metric in (MEMORY_GROWTH, OPEN_FILES_GROWTH)}
 # Measured unasked for a user's own service.
 USAGE = (CPU, "memory_mb")
 # `skipped_share` joins these where there are flows.

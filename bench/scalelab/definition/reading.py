@@ -17,7 +17,7 @@ from scalelab.definition.experiment import Arm, ArmExtras, Experiment, Experimen
 from scalelab.definition.load_checks import check_path
 from scalelab.definition.load_reading import LoadReader
 from scalelab.definition.locating import EXPERIMENT_NAME, NAME_RULE
-from scalelab.definition.metrics import BY_REQUEST, METRICS, STANDARD, USAGE, Figure
+from scalelab.definition.metrics import BY_REQUEST, GROWTH, METRICS, STANDARD, USAGE, Figure
 from scalelab.definition.placeholders import BUILT_IN, ENV
 from scalelab.definition.settings import GENERAL, every_part, keys_of, resolve
 from scalelab.definition.system import OwnSystem
@@ -54,7 +54,7 @@ def resolve_experiment(path: Path, written: ExperimentFile, changes: Mapping[str
     for index, shown in enumerate(written.figures):
         for name in arms:
             want(shown.figure, name, f"figures[{index}]")
-    for metric in written.gate.tolerance_percent:
+    for metric in sorted(written.gate.tolerance_percent.keys() - GROWTH.keys()):
         for arm in arms.values():
             checks.check_figure(Figure(metric), arm, {}, "gate.tolerance_percent")
     claims = []

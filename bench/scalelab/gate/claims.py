@@ -16,13 +16,13 @@ from scalelab.definition.experiment import Arm, Experiment
 from scalelab.definition.metrics import figure_of, metric_of
 from scalelab.results.format import Claim, Operand
 
-# The base's values so far. The benchmarks of one experiment share it, for the claims that compare arms.
-BaseValues = defaultdict[Operand, list[float]]
+# By side and figure, the values so far. The benchmarks of one experiment share it, for the claims that compare arms.
+SeenValues = defaultdict[tuple[str, Operand], list[float]]
 
 
 class Claims:
-    def __init__(self, experiment: Experiment, arm: Arm, of_base: BaseValues) -> None:
-        self._arm, self._phases, self._of_base = arm, experiment.phases, of_base
+    def __init__(self, experiment: Experiment, arm: Arm, seen: SeenValues) -> None:
+        self._arm, self._phases, self._seen = arm, experiment.phases, seen
         own = [one for one in experiment.claims if arm.name in (one.subject.arm, one.over and one.over.arm)]
         self._invariants = [one for one in own if states_invariant(one, metric_of(one.subject.figure, arm.declared))]
         self._bounded = {f"claim: {one.text}": one for one in own if one not in self._invariants}
@@ -40,12 +40,14 @@ class Claims:
             yield key, Criterion(metric, patience=MIN_ROUNDS, request=request, bounds=bounds)
 
     def values_in(self, evidence: Evidence, side: str) -> dict[str, float]:
-        """What each claim bounds. For another arm's figure it takes the base's mean, on both sides."""
+        """What each claim bounds. For another arm's figure it takes this side's mean so far."""
         measured = measure(evidence, self._arm.named_figures, self._phases).values
         own = {Operand(self._arm.name, key): value for key, value in measured.items()}
-        for operand, value in own.items() if side == "base" else ():
-            self._of_base[operand].append(value)
-        others = {one: fmean(values) for one, values in self._of_base.items() if one.arm != self._arm.name}
+        for operand, value in own.items():
+            self._seen[side, operand].append(value)
+        others = {
+            one: fmean(seen) for (whose, one), seen in self._seen.items() if whose == side and one.arm != self._arm.name
+        }
         values = {key: _bounded_by(claim, others | own) for key, claim in self._bounded.items()}
         return {key: value for key, value in values.items() if value is not None}
 

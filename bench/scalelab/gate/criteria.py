@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scalelab.analysis.sequential import MIN_ROUNDS, SUSTAINED, Criterion
 from scalelab.definition.experiment import Arm, Experiment
 from scalelab.definition.faults import POSTGRES
-from scalelab.definition.metrics import CPU, MEMORY_GROWTH, OPEN_FILES_GROWTH, QUERIES, Figure, Metric, metric_of
+from scalelab.definition.metrics import CPU, GROWTH, QUERIES, Figure, Metric, metric_of
 
 # The turn in which both sides have the steady load at once. Each flow's own turn is `own_turn(name)`.
 MIX = "mix"
@@ -17,7 +17,6 @@ SUSTAINED_CPU, ALL_FAILURES = f"{CPU}@sustained", "failed_share@all-turns"
 ALONE = "alone"
 # Amounts per request are counted from idle to idle, which makes them exact. No file's phase can have this name.
 WHOLE = "*"
-GROWTH = (MEMORY_GROWTH, OPEN_FILES_GROWTH)
 SUSTAINED_CPU_TOLERANCE, REQUEST_CPU_TOLERANCE, REQUEST_OK_TOLERANCE = 0.25, 0.15, 0.05
 # In a flow's own turn, which is short: a count's least tolerance, and that of growth in memory.
 REQUEST_COUNT_FLOOR, REQUEST_MEMORY_FLOOR = 0.25, 20_000
@@ -65,8 +64,8 @@ class Criteria(dict[str, Criterion]):
     def metric(self, name: str) -> Metric:
         return metric_of(name, self._declared)
 
-    def take_turns_in_sequence(self) -> None:
-        """For sides that cannot run together."""
+    def drop_mix_turn(self) -> None:
+        """Its figures then come from the sustained turn."""
         self.pop(SUSTAINED_CPU, None)
         self.figures[SUSTAINED] |= self.figures[MIX]
         self.figures[MIX], self.is_steady = {}, False
@@ -87,6 +86,8 @@ class Criteria(dict[str, Criterion]):
 
     def _add_whole_system(self, counts: Sequence[str]) -> None:
         for name in (CPU, "goodput_rps", "ok_p50_ms", "memory_mb", "ok_share", *counts, *self._chosen):
+            if name in GROWTH:
+                continue
             self._add(Figure(name), MIX if self.is_steady and self.metric(name).unit == "us" else SUSTAINED)
         for tail in ("ok_p95_ms", "ok_p99_ms"):
             if tail not in self:
@@ -114,8 +115,10 @@ class Criteria(dict[str, Criterion]):
         spent += [
             (replace(self.metric(one), floor=REQUEST_COUNT_FLOOR), self._chosen.get(one, 0), PATIENCE) for one in counts
         ]
-        floors = zip(GROWTH, (REQUEST_MEMORY_FLOOR, REQUEST_COUNT_FLOOR), strict=True)
-        spent += [(replace(metric, floor=floor), 0, MIN_ROUNDS) for metric, floor in floors]
+        floors = zip(GROWTH.values(), (REQUEST_MEMORY_FLOOR, REQUEST_COUNT_FLOOR), strict=True)
+        spent += [
+            (replace(metric, floor=floor), self._chosen.get(metric.name, 0), MIN_ROUNDS) for metric, floor in floors
+        ]
         for judged, tolerance, patience in spent:
             key = Figure(judged.name, request=flow).key
             self[key] = Criterion(judged, tolerance or None, frozenset([turn]), patience, flow)
@@ -123,8 +126,10 @@ class Criteria(dict[str, Criterion]):
     def _add_over_all_turns(self) -> None:
         quick = frozenset([*([MIX] * self.is_steady), *(map(own_turn, self.flows) if self.has_own_turns else ())])
         # A restart would undo any growth.
-        for metric in () if any(fault.at_s is not None for fault in self._arm.faults) else GROWTH:
-            self[metric.name] = Criterion(metric, None, quick or frozenset([SUSTAINED]), MIN_ROUNDS)
+        for metric in () if any(fault.at_s is not None for fault in self._arm.faults) else GROWTH.values():
+            self[metric.name] = Criterion(
+                metric, self._chosen.get(metric.name), quick or frozenset([SUSTAINED]), MIN_ROUNDS
+            )
         if quick:
             failures = replace(self.metric("failed_share"), tolerance=0.25, floor=self._chosen.get("ok_share", 0.002))
             self[ALL_FAILURES] = Criterion(failures, None, quick & {MIX} or quick, MIN_ROUNDS)

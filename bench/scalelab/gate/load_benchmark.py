@@ -20,8 +20,8 @@ from scalelab.analysis.verdicts import expects_failure
 from scalelab.definition.claims import MIN_ANSWERED_SHARE
 from scalelab.definition.experiment import Experiment
 from scalelab.definition.metrics import Figure
-from scalelab.errors import CannotMeasure, HarnessFailed, WrongReply
-from scalelab.gate.claims import BaseValues, Claims
+from scalelab.errors import BadInput, CannotMeasure, HarnessFailed, WrongReply
+from scalelab.gate.claims import Claims, SeenValues
 from scalelab.gate.criteria import MIX, Criteria
 from scalelab.gate.isolation import Isolation
 from scalelab.gate.revisions import Checkout
@@ -54,16 +54,18 @@ class LoadBenchmark:
         sides: Mapping[str, Side],
         checkout: Checkout,
         cpu_tolerance: float | None,
-        of_base: BaseValues,
+        seen: SeenValues,
         alone_because: str = "",
     ) -> None:
         self.name, self.alone_because, self.notes, self.building_s = name, alone_because, list[str](), 0.0
         self.failures: dict[str, Counter[Failure]] = {side: Counter() for side in sides}
         arms = [side.arm for side in sides.values()]
         self._criteria = Criteria(experiment, arms, cpu_tolerance)
-        self._claims = Claims(experiment, replace(arms[0], named_figures=tuple(self._criteria.named)), of_base)
+        self._claims = Claims(experiment, replace(arms[0], named_figures=tuple(self._criteria.named)), seen)
         self._criteria.update(self._claims.criteria)
         self.criteria: dict[str, Criterion] = self._criteria
+        for lone in sorted(arms[0].declared.keys() ^ arms[-1].declared.keys()):
+            self.notes.append(f"only one side has {lone}, so it is not judged")
         self._phases, self._own_turns = experiment.phases, OwnTurns()
         self._may_fail = bool(arms[0].faults) or expects_failure(arms[0].name, experiment.metadata)
         self._sides, self._checkout, self._needs = sides, checkout, Needs()
@@ -114,10 +116,17 @@ class LoadBenchmark:
                     if not drivers:
                         taken.take({name: driver}, set(turns) - {MIX})
             self._check_invariants()
-            if not is_sustained:
-                taken.warm_up(drivers)
-            if drivers:
-                taken.take(drivers, turns)
+            try:
+                if not is_sustained:
+                    taken.warm_up(drivers)
+                if drivers:
+                    taken.take(drivers, turns)
+            except BadInput:
+                self._criteria.drop_mix_turn()
+                self.notes.append(
+                    "too few rows are left to send the load to both sides at once, so CPU time is noisier"
+                )
+                return Limit("lifted", "the rows that are drawn once ran out")
         self._rounds += 1
         for flow, reason in self._own_turns.left_out.items():
             if (note := f"`{flow}` could not always have a turn of its own: {reason}") not in self.notes:
@@ -167,7 +176,7 @@ class LoadBenchmark:
                 if self._rounds or not self._isolation or isinstance(failure.error, HarnessFailed):
                     raise
                 self._run_together = False
-                self._criteria.take_turns_in_sequence()
+                self._criteria.drop_mix_turn()
                 self.notes.append("the sides could not run together, so they took turns, and CPU time is noisier")
                 return {}
             cleanup.enter_context(attempt.pop_all())

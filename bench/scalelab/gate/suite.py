@@ -15,7 +15,7 @@ from scalelab.definition.locating import OWN_FOLDER, files_in, is_file_name
 from scalelab.definition.reading import read_experiment
 from scalelab.definition.system import OwnSystem, Service
 from scalelab.errors import BadInput
-from scalelab.gate.claims import BaseValues
+from scalelab.gate.claims import SeenValues
 from scalelab.gate.load_benchmark import LoadBenchmark
 from scalelab.gate.revisions import Checkout, ScratchCopy
 from scalelab.gate.runner import Benchmark
@@ -41,7 +41,7 @@ class Suite:
     here: Path
     cpu_tolerance: float | None = None
     # By experiment.
-    _of_base: dict[str, BaseValues] = field(default_factory=dict)
+    _seen: dict[str, SeenValues] = field(default_factory=dict)
 
     def choose(self, names: list[str]) -> list[Benchmark]:
         # A change's own new files join the base's suite, and never take its place.
@@ -145,8 +145,8 @@ class Suite:
     def _benchmark(self, experiment: Experiment, sides: dict[str, Side], alone_because: str) -> LoadBenchmark:
         arm = sides["head"].arm
         name = experiment.name if len(experiment.arms) == 1 else f"{experiment.name}/{arm.name}"
-        of_base = self._of_base.setdefault(experiment.name, defaultdict(list))
-        benchmark = LoadBenchmark(name, experiment, sides, self.checkout, self.cpu_tolerance, of_base, alone_because)
+        seen = self._seen.setdefault(experiment.name, defaultdict(list))
+        benchmark = LoadBenchmark(name, experiment, sides, self.checkout, self.cpu_tolerance, seen, alone_because)
         if "base" in sides and (old := sides["base"].arm.tables) and (new := arm.tables):
             keys = [key for key in Service.__struct_fields__ if getattr(old.service, key) != getattr(new.service, key)]
             others = [one for one in old.processes | new.processes if old.processes.get(one) != new.processes.get(one)]

@@ -8,8 +8,10 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 import numpy as np
@@ -19,10 +21,10 @@ from scalelab.analysis.figures import measure
 from scalelab.analysis.history import Window
 from scalelab.analysis.sequential import Round
 from scalelab.collectors.spent import Spent
-from scalelab.definition.metrics import CPU, QUERIES, Figure
+from scalelab.definition.metrics import CPU, GROWTH, QUERIES, Figure
 from scalelab.definition.workload import Load
 from scalelab.errors import BadInput, CannotMeasure
-from scalelab.gate.criteria import ALL_FAILURES, GROWTH, MIX, WHOLE, Criteria, own_turn
+from scalelab.gate.criteria import ALL_FAILURES, MIX, WHOLE, Criteria, own_turn
 from scalelab.load.generator import StartBarrier
 from scalelab.run.together import at_once
 from scalelab.run.trial import Batch, Driver
@@ -33,6 +35,8 @@ OWN_TURN_S, ALL_OWN_TURNS_S = 0.35, 10
 MIN_COUNT, MAX_COUNT = 18, 2000
 # A short turn of the mix is lengthened towards this many requests, and this long at most.
 MIX_REQUESTS, MIX_S = 1000, 4
+# How late work is looked for, after this many requests of each flow, and the least that counts, in microseconds.
+LATE_S, LATE_COUNT, MIN_LATE_US = 1.5, 10, 5000
 IDLE_S, MIN_WARM_UP_S = 0.25, 0.5
 # More than this, of a core, is taken for work that the load has left.
 MAX_BACKGROUND_SHARE = 0.15
@@ -51,6 +55,8 @@ class OwnTurns:
     left_out: dict[str, str] = field(default_factory=dict)
     # Of a core: the least that the base has used with no load.
     background_share: float | None = None
+    # How long each turn waits for work that follows the replies after a pause. None until that has been tried.
+    late_s: float | None = None
 
 
 class Turns:
@@ -85,8 +91,8 @@ class Turns:
 
     def note_growth(self, side: str, evidence: Evidence, spent: Spent) -> None:
         requests = len(evidence.history.outcome)
-        for metric in GROWTH:
-            self.put(side, metric.name, spent.amounts[metric.name] / requests, requests)
+        for name in GROWTH:
+            self.put(side, name, spent.amounts[name] / requests, requests)
 
     def warm_up(self, drivers: Mapping[str, Driver]) -> None:
         """In place of a sustained turn."""
@@ -100,10 +106,12 @@ class Turns:
             sent = self._send_mix(drivers, duration_s, tuple(self._criteria.figures[MIX].values()))
             self._keep(MIX, sent, drivers)
         flows = [(place, flow) for place, flow in enumerate(self._criteria.flows) if own_turn(flow) in wanted]
+        if flows and self._own.late_s is None and len(drivers) > 1:
+            self._look_for_late_work(drivers)
         if flows:
             self._watch_idle(drivers)
         for place, flow in flows:
-            batch = Batch(place, self._own.counts.get(flow, MIN_COUNT))
+            batch = Batch([place], self._own.counts.get(flow, MIN_COUNT))
             try:
                 self._keep(own_turn(flow), at_once(drivers, partial(self._send, batch)), drivers)
             except BadInput:
@@ -136,10 +144,21 @@ class Turns:
         return spent
 
     def _keep(self, turn: str, sent: Mapping[str, Evidence], drivers: Mapping[str, Driver]) -> None:
+        time.sleep(self._own.late_s or 0)
         self._taken[turn] |= {side: (sent[side], spent) for side, spent in self._spent_since(drivers).items()}
 
+    def _look_for_late_work(self, drivers: Mapping[str, Driver]) -> None:
+        """Waiting after every turn is slow, so it is done only where the sides differ in what they do meanwhile."""
+        places = range(len(self._criteria.flows))
+        with suppress(BadInput):
+            at_once(drivers, partial(self._send, Batch(places, LATE_COUNT * len(places), settles=False)))
+        self._spent_since(drivers)
+        time.sleep(LATE_S)
+        less, more = sorted(one.amounts[CPU] for one in self._spent_since(drivers).values())
+        self._own.late_s = LATE_S if more - less > max(MIN_LATE_US, less / 2) else 0
+
     def _watch_idle(self, drivers: Mapping[str, Driver]) -> None:
-        time.sleep(IDLE_S)
+        time.sleep(max(IDLE_S, self._own.late_s or 0))
         self._idle |= self._spent_since(drivers)
         if "base" in drivers:
             share = self._idle["base"].amounts[CPU] / 1e6 / self._idle["base"].seconds
@@ -153,7 +172,7 @@ class Turns:
         rates = {name: amount / idle.seconds for name, amount in idle.amounts.items()}
         own = {name: max(0, amount - rates.get(name, 0) * spent.seconds) for name, amount in spent.amounts.items()}
         queries = sum(calls for one, calls in spent.statements.items() if one not in self._idle[side].statements)
-        return own | {QUERIES: queries} | {metric.name: spent.amounts[metric.name] for metric in GROWTH}
+        return own | {QUERIES: queries} | {name: spent.amounts[name] for name in GROWTH}
 
     def _send_mix(
         self, drivers: Mapping[str, Driver], duration_s: float, figures: tuple[Figure, ...]
@@ -170,10 +189,13 @@ class Turns:
 
     def _note_own_turn(self, flow: str, taken: Mapping[str, tuple[Evidence, Spent]]) -> None:
         histories = {side: evidence.history for side, (evidence, _) in taken.items()}
-        # This pace is not the user's, so a service may rightly refuse it.
-        if any(history.ended("rejected").any() for history in histories.values()):
-            self._own.left_out[flow] = "the service refuses so many of it at once"
-            return
+        # This pace is not the user's, so a rate limit may rightly refuse it. A new 503 is no answer to one at a time.
+        for side, history in histories.items():
+            if (
+                history.ended("rejected") & ((history.status == HTTPStatus.TOO_MANY_REQUESTS) | (side == "base"))
+            ).any():
+                self._own.left_out[flow] = f"the {side} refuses it at that pace"
+                return
         if 1 - histories["base"].ended("answered").mean() > MAX_BASE_FAILURES:
             self._own.left_out[flow] = "the base fails it when it is sent alone"
             return
@@ -184,7 +206,7 @@ class Turns:
             arrivals.append(evidence.history.arrivals)
             for name, amount in self._without_background(side, spent).items():
                 self.put(side, Figure(name, request=flow).key, amount / arrivals[-1])
-        seconds = max(spent.seconds for _, spent in taken.values()) - OVERHEAD_S
+        seconds = max(spent.seconds for _, spent in taken.values()) - OVERHEAD_S - (self._own.late_s or 0)
         turn_s = min(OWN_TURN_S, ALL_OWN_TURNS_S / len(self._criteria.flows))
         self._own.counts[flow] = min(MAX_COUNT, max(MIN_COUNT, int(min(arrivals) * turn_s / max(seconds, turn_s / 10))))
 

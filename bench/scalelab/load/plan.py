@@ -102,14 +102,19 @@ def make_plan(
 
 
 def counted_plan(
-    load: Load, place: int | None, count: int, users: int, longest_s: float, seed: int, unused: Unused
+    load: Load, places: Sequence[int], count: int, users: int, longest_s: float, seed: int, unused: Unused
 ) -> Plan:
-    """So many arrivals of one flow, or with None of the mix, from users who do not pause between them."""
+    """So many arrivals of these flows in turn, or with none of the mix, from users who do not pause between them."""
     random = np.random.default_rng(seed)
-    chosen = _draw_flows(load, count, random) if place is None else np.full(count, place, np.uint8)
+    chosen = np.resize(np.array(places, np.uint8), count) if places else _draw_flows(load, count, random)
+    for name, table in load.data.items():
+        if table.source.draw == "once":
+            draws = np.array([name in drawn_tables(load, flow) for flow in load.all_flows])[chosen]
+            # Half of what is left, since other batches follow.
+            chosen = chosen[np.cumsum(draws) <= max(1, (table.count - unused.rows.get(name, 0)) // 2)]
     # A user is idle through a flow's pauses, so there is then one for each arrival.
     pauses = any(any(load.all_flows[one].pauses_s) for one in np.unique(chosen))
-    joins_s = np.linspace(0, longest_s / 2, min(count, MAX_PAUSING_USERS)) if pauses else np.zeros(users)
+    joins_s = np.linspace(0, longest_s / 2, min(len(chosen), MAX_PAUSING_USERS)) if pauses else np.zeros(users)
     pace = {"rate_rps": None, "stages": (), "think_ms": 0, "warmup_s": 0}
     closed = msgspec.structs.replace(load, users=len(joins_s), duration_s=longest_s, **pace)
     return replace(_with_values(closed, joins_s, np.array([]), chosen, unused, random), is_counted=True)
@@ -200,13 +205,13 @@ def _draw_rows(
             rows[own, place[own]] = _draw_keys(keys, len(own), random) - 1
             continue
         first = unused.rows.get(name, 0)
-        unused.rows[name] = first + len(own)
-        if unused.rows[name] > table.count:
+        if (needed := first + len(own)) > table.count:
             remedy = "Add rows, or ask less" if load.open_loop else "Add rows, or slow the users with think_ms"
             raise BadInput(
-                f"data.{name}: each of its {table.count:,} rows is drawn once, and {unused.rows[name]:,} "
+                f"data.{name}: each of its {table.count:,} rows is drawn once, and {needed:,} "
                 f"{'are' if load.open_loop else 'may be'} needed, with the warm-up and the check before it. {remedy}."
             )
+        unused.rows[name] = needed
         rows[own, place[own]] = first + np.arange(len(own))
     return rows
 

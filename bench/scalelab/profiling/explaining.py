@@ -116,7 +116,7 @@ def _send(
     settles: bool = True,
 ) -> dict[str, History]:
     def send(driver: Driver, barrier: StartBarrier) -> History:
-        place = None if flow is None else driver.stack.arm.load.flow_names.index(flow)
-        return driver.send(Batch(place, count, longest_s, users, settles), 0, barrier).history
+        places = [driver.stack.arm.load.flow_names.index(flow)] if flow else []
+        return driver.send(Batch(places, count, longest_s, users, settles), 0, barrier).history
 
     return at_once(drivers, send)

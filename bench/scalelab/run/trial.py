@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -51,9 +51,9 @@ class Observation:
 
 @dataclass(frozen=True)
 class Batch:
-    """Arrivals of one flow, by its place, or with None of the mix. They are sent as fast as they are answered."""
+    """Arrivals of some flows, by their places, or with none of the mix. They are sent as fast as they are answered."""
 
-    flow: int | None
+    flows: Sequence[int]
     count: int
     longest_s: float = 2
     users: int = 1
@@ -143,7 +143,7 @@ class Driver:
     def send(self, batch: Batch, seed: int, barrier: StartBarrier | None = None) -> Evidence:
         """With nothing sampled meanwhile. It returns once the work that follows the replies is done too."""
         stack, others = self.stack, self.stack.options.placement.others
-        plan = counted_plan(stack.arm.load, batch.flow, batch.count, batch.users, batch.longest_s, seed, self._unused)
+        plan = counted_plan(stack.arm.load, batch.flows, batch.count, batch.users, batch.longest_s, seed, self._unused)
         record = Recording(stack.workspace, plan, self._to, self._needs, False, others, barrier)
         with self._naming_failures(), on_cores(others), record as recording:
             while not recording.is_over():
