@@ -69,7 +69,10 @@ class SequentialTest:
         """`turns` are those that it had, or None for all."""
         self.rounds.append(played)
         for key, criterion in self.criteria.items():
-            self._tries[key] += turns is None or not criterion.turns.isdisjoint(turns)
+            # From only some of its turns, a figure would be far noisier than in the other rounds.
+            if turns is not None and not criterion.turns <= set(turns):
+                continue
+            self._tries[key] += 1
             if key in played.base and key in played.head:
                 self._having.setdefault(key, []).append(played)
                 self._note_signs(key)
