@@ -4,6 +4,8 @@ SCALELAB := $(BIN)/scalelab
 # The Nix shell sets this, because the program in ruff's wheel does not run on NixOS.
 RUFF ?= $(BIN)/ruff
 SOURCES := service lb bench scripts
+# These tests judge only counts and gross changes, so two run at a time. The others time things, and run alone.
+SHARING_TESTS := tests/gate tests/system tests/analysis tests/patterns
 
 .DEFAULT_GOAL := help
 .PHONY: help setup bench-all bench-micro diff gate catalogue speed report up doctor test test-browser test-node lint generated lock clean
@@ -46,7 +48,12 @@ doctor: setup ## Show tools, versions and sources of noise
 	@$(SCALELAB) doctor
 
 test: setup ## Run the tests, against the real servers
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(SHARING_TESTS)
+	$(BIN)/python -m pytest $(addprefix --ignore=,$(SHARING_TESTS))
+endif
 
 test-browser: setup ## Check the HTML report in Chromium, which must be on PATH
 	$(BIN)/python -m pytest -m browser $(ARGS)

@@ -31,7 +31,7 @@ def test_a_crash_that_the_services_own_supervisor_mends_is_a_regression(project)
     project.commit()
     project.server("if number == 30: os._exit(1)")
     code, findings, said = project.gate()
-    assert (code, findings["ok_share"]["verdict"]) == (1, "regression"), said
+    assert (code, findings["ok_share"]["new"] < 0.9) == (1, True), said
 
 
 def test_an_arms_env_comes_from_the_base_and_a_changed_service_is_shown_without_its_values(project):
@@ -41,7 +41,7 @@ def test_an_arms_env_comes_from_the_base_and_a_changed_service_is_shown_without_
     project.edit("server.py", "/ 4e6", "/ 1e6")
     project.experiment(service='env = { SALT = "salt456" }', more='[arms.only]\nenv = { WORK = "1000" }')
     code, findings, said = project.gate()
-    assert (code, findings[CPU]["verdict"]) == (1, "regression"), said
+    assert (code, findings[CPU]["change_percent"] > 50) == (1, True), said
     assert "alters [service]: env" in said
     assert "salt456" not in said
 

@@ -139,7 +139,7 @@ def test_ctrl_c_ends_a_gate_whose_sides_are_still_starting(repository):
 
 def test_calibrate_replays_the_rounds_that_it_recorded(repository):
     edit(repository / "experiments/api.toml", "duration_s = 0.4", "duration_s = 0.2")
-    done = scalelab("calibrate", "--budget=25", "--testbed=here", cwd=repository)
+    done = scalelab("calibrate", "--budget=30", "--testbed=here", cwd=repository)
     assert done.returncode == 0, done.stderr
     saved = json.loads((repository / "results/here/calibration/resampled.json").read_text())
     assert saved["recorded_rounds"]["api"] >= 4

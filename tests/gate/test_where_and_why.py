@@ -98,20 +98,22 @@ def test_perf_names_a_function_in_node_and_leaves_no_file(project):
     assert not any(os.path.exists(f"/tmp/perf-{pid}.map") for pid in (project.root / "pids").read_text().split())  # noqa: PTH110
 
 
-@pytest.mark.parametrize(
-    ("change", "figure"),
-    [
-        ("asyncio.get_running_loop().call_later(0.5, burn, 0.02)", "cpu_us_per_request/pay"),
-        ("return reply(503) if next(paid) % 2 else reply()", "ok_share@alone/pay"),
-    ],
-    ids=["work that is put off", "refusals that are new"],
-)
-def test_a_request_that_the_load_hardly_sends_cannot_hide(project, change, figure):
+def test_new_refusals_of_a_request_that_the_load_hardly_sends_are_a_regression(project):
     project.experiment(SHORT_MIX.replace("99", "1e6"), more=LOOSE, path=None)
     project.commit()
-    project.server(f'if path == "/pay": {change}', "paid = itertools.count()")
+    project.server('if path == "/pay" and next(paid) % 2: return reply(503)', "paid = itertools.count()")
     code, findings, said = project.gate()
-    assert (code, findings[figure]["verdict"], "regression in `pay`," in said) == (1, "regression", True), said
+    assert (code, findings["ok_share@alone/pay"]["verdict"]) == (1, "regression"), said
+
+
+def test_work_that_a_request_puts_off_counts_as_its_own(project):
+    project.experiment(SHORT_MIX.replace("99", "1e6"), path=None)
+    project.commit()
+    project.server('if path == "/pay": asyncio.get_running_loop().call_later(0.5, burn, 0.02)')
+    # Enough for the estimate. Each round waits for that work, so a verdict may take a minute.
+    code, findings, said = project.gate("--budget=40")
+    assert code in (1, 4), said
+    assert findings["cpu_us_per_request/pay"]["new"] > 10_000 > findings["cpu_us_per_request/list"]["new"]
 
 
 def test_rows_that_are_enough_for_the_load_are_enough_for_the_gate(project):

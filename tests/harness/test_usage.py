@@ -104,7 +104,8 @@ def test_each_arm_runs_its_own_build(project):
     project.write("Makefile", 'size.txt:\n\techo "$$SIZE" > size.txt\n')
     project.server(setup='table = b"x" * int(open("size.txt").read())')
     arms = "[arms.small]\nenv = { SIZE = 0 }\n[arms.large]\nenv = { SIZE = 100_000_000 }"
-    project.experiment(service='build = ["make"]', more=arms)
+    # As under `make bench-all ARGS=--quick`.
+    project.experiment(service='build = ["make"]\nenv = { MAKEFLAGS = "s -- ARGS=--quick" }', more=arms)
     assert project.run().returncode == 0
     assert {(one["arm"], one["figures"]["memory_mb"] > 100) for one in project.trials()} == {
         ("small", False),

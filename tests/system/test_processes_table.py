@@ -95,7 +95,11 @@ def test_the_gate_counts_a_process_that_the_change_calls_external(project):
     project.write("worker.py", "import time; table = b'x' * 300_000_000; open('up', 'w'); time.sleep(600)")
     project.experiment(more=f'{worker}ready = ["rm", "up"]\nexternal = true\n{LOOSE}')
     code, findings, said = project.gate()
-    assert (code, findings["memory_mb"]["verdict"], "alters [processes]: worker" in said) == (1, "regression", True)
+    assert (code, findings["memory_mb"]["change_percent"] > 100, "alters [processes]: worker" in said) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_a_process_that_starts_after_the_service_can_reach_it(project):

@@ -207,6 +207,8 @@ class Turns:
             for name, amount in self._without_background(side, spent).items():
                 self.put(side, Figure(name, request=flow).key, amount / arrivals[-1])
         seconds = max(spent.seconds for _, spent in taken.values()) - OVERHEAD_S - (self._own.late_s or 0)
+        # Work that is put off takes no time of the turn's, and must fit in the wait after it.
+        seconds = max(seconds, *(spent.amounts[CPU] / 1e6 for _, spent in taken.values()))
         turn_s = min(OWN_TURN_S, ALL_OWN_TURNS_S / len(self._criteria.flows))
         self._own.counts[flow] = min(MAX_COUNT, max(MIN_COUNT, int(min(arrivals) * turn_s / max(seconds, turn_s / 10))))
 

@@ -4,6 +4,7 @@ The recorder does both, so they send exactly what the load will.
 """
 
 import re
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -133,11 +134,11 @@ class Preflight:
             if generator.event_count > events:
                 events, progress_at = generator.event_count, time.monotonic()
             if time.monotonic() - progress_at > self.patience_s + longest_pause_s:
-                generator.wrk.stop(timeout_s=15)
+                generator.wrk.stop(timeout_s=15, number=signal.SIGKILL)
                 return f"got no whole reply in {self.patience_s:.0f} s"
             with suppress(psutil.Error):
                 if time.monotonic() - progress_at > 0.1 and _is_flooded(psutil.Process(generator.wrk.pid)):
-                    generator.wrk.stop(timeout_s=15)
+                    generator.wrk.stop(timeout_s=15, number=signal.SIGKILL)
                     return f"got no whole reply: it goes on past {MAX_REPLY_MB} MB"
             time.sleep(0.003)
         generator.check()

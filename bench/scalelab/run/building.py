@@ -23,6 +23,7 @@ def build(workspace: Workspace, arm: Arm, revision: Revision, logs: Path, *, aft
         step = launch_of("build", arm.own.service.build, arm.own, revision, {}, {})
         if after_another:
             # make does not notice a changed environment, and would keep what it made for the other arm.
-            flags = f"{step.env.get('MAKEFLAGS', os.environ.get('MAKEFLAGS', ''))} --always-make"
+            flags, mark, variables = f" {step.env.get('MAKEFLAGS', os.environ.get('MAKEFLAGS', ''))}".partition(" -- ")
+            flags = f"{flags} --always-make{mark}{variables}".strip()
             step = replace(step, env={**step.env, "MAKEFLAGS": flags})
         workspace.run(step, logs)

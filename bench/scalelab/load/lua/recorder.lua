@@ -171,7 +171,11 @@ function request()
   log(SENT, at, visit.slot, math.min(65535, math.max(0, at - could_send_at) * 1e5), 0)
   in_flight[visit.slot], outstanding = visit, outstanding + 1
   local bytes = Visit.request(visit, visit.slot)
-  if plan.is_walk then visit.request = bytes end
+  if plan.is_walk then
+    visit.request = bytes
+    -- A reply that never ends can keep wrk too busy to stop, so a walk that gives up kills it.
+    storage.flush()
+  end
   return bytes
 end
 
