@@ -81,9 +81,9 @@ def main() -> None:
         name = one.application.name
         if (name, one.case.name, one.number) in done or not all(word in str(one) for word in sys.argv[1:]):
             continue
-        if name not in record.steps:
+        if name not in record.steps and one.case in one.application.cases[:2]:
             record.steps[name] = size_loops(one.application, folder / f"{name}-pilot")
-        record.runs.append(measure(one, record.steps[name], folder / str(place)))
+        record.runs.append(measure(one, record.steps.get(name, {}), folder / str(place)))
         write_atomically(path, encode_indented(record))
         print(one, *record.runs[-1].said, sep="\n    ", flush=True)
     print(f"\n{tables(record)}\n\nSaved: {path}")

@@ -1,11 +1,20 @@
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalelab.analysis.causes import Function, costs_between, grown_functions, grown_statements, without_literals
+from scalelab.analysis.causes import (
+    Function,
+    costs_between,
+    grown_functions,
+    grown_statements,
+    is_waiting,
+    without_literals,
+)
+from scalelab.definition.metrics import metric_of
 from scalelab.profiling.stacks import Places, from_perf
 from scalelab.report.causes import flame_graph
 
@@ -82,4 +91,19 @@ def test_a_node_function_has_one_name_however_it_was_compiled_and_on_whichever_s
         ("node::Start(int)", "node", False),
         ("(anonymous)", "pg/index.js", False),
         ("GET /a", "server.js", True),
+    )
+
+
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        ({"ok_p50_ms": 100, "cpu_us_per_request": 2000}, True),
+        ({"ok_p95_ms": 100}, True),
+        ({"ok_p50_ms": 20, "ok_p95_ms": 300, "cpu_us_per_request": 9000}, False),
+        ({"memory_mb": 50}, False),
+    ],
+)
+def test_waits_are_profiled_where_cpu_time_cannot_account_for_the_latency(added, expected):
+    assert (
+        is_waiting(SimpleNamespace(metric=metric_of(key), old=1, new=1 + one) for key, one in added.items()) == expected
     )

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
+from scalelab.analysis.rule import Change
 from scalelab.analysis.statistics import ALPHA, mean_interval
 
 # A function with less of the samples is not tested, and a smaller growth is not reported.
 MIN_SHARE, MIN_GROWTH = 0.005, 0.01
 # What a statement costs its caller beside the time in Postgres, roughly. It serves only to rank them.
 ROUND_TRIP_MS, ROW_MS = 0.1, 0.002
+MAX_QUEUEING = 10
 # A Python thread waits here when it has nothing to do, whatever its tasks are waiting for.
 EVENT_LOOPS = ("selectors.py", "asyncio/runners.py")
 SQL_NOISE = re.compile(
@@ -82,6 +84,16 @@ class Explanation:
     counts_waits: bool = False
     notes: list[str] = field(default_factory=list)
     profiles: tuple[Profile, Profile] | None = None
+
+
+def is_waiting(worse: Iterable[Change]) -> bool:
+    """Replies are slower by far more than any added CPU time, even allowing for the queue that it would make."""
+    added = [(one.metric, one.new - one.old) for one in worse]
+    cpu_ms = max((amount / 1000 for metric, amount in added if metric.unit == "us"), default=0)
+    latencies_ms = [
+        amount for metric, amount in added if metric.unit == "ms" and (metric.quantile == 0.5 or not cpu_ms)
+    ]
+    return max(latencies_ms, default=0) > MAX_QUEUEING * cpu_ms
 
 
 def without_literals(statement: str) -> str:

@@ -17,6 +17,7 @@ MIN_ROUNDS = 4
 MIN_ROUNDS_OF_TAILS = 6
 # After a regression, a request that may be behind it gets up to this many rounds.
 MAX_ROUNDS_TO_LOCATE = 8
+WEAK, STRONG, GROSS = range(3)
 # The turn in which each side has the load as it is written. It is by far the longest.
 SUSTAINED = "sustained"
 
@@ -62,8 +63,8 @@ class SequentialTest:
     # By figure: the rounds that have it, and how many were meant to.
     _having: dict[str, list[Round]] = field(default_factory=dict)
     _tries: Counter[str] = field(default_factory=Counter)
-    # Each with whether the signs are strong.
-    _looks_worse: dict[str, bool] = field(default_factory=dict)
+    # Each with how strong the signs are.
+    _looks_worse: dict[str, int] = field(default_factory=dict)
 
     def add(self, played: Round, turns: Collection[str] | None = None) -> None:
         """`turns` are those that it had, or None for all."""
@@ -121,9 +122,10 @@ class SequentialTest:
             is_located = any(self.criteria[key].request for key in self.regressions)
             keys = [key for key in keys if self.criteria[key].request and self.rounds_of(key) < MAX_ROUNDS_TO_LOCATE]
             return frozenset() if is_located else self._turns_of(keys)
-        strong = [key for key in keys if self._looks_worse[key]]
+        strong = [key for key in keys if self._looks_worse[key] >= STRONG]
         quick = [key for key in strong if SUSTAINED not in self.criteria[key].turns]
-        return self._turns_of(quick or strong or self.awaited)
+        of_requests = [key for key in quick if self.criteria[key].request and self._looks_worse[key] == GROSS]
+        return self._turns_of(of_requests or quick or strong or self.awaited)
 
     def is_of_one_request(self, key: str) -> bool:
         """It is a request's figure, and most other requests have not moved even half as far."""
@@ -169,7 +171,8 @@ class SequentialTest:
         is_gross = count <= 2 and change.severity >= 2 and self.criteria[key].patience > MIN_ROUNDS
         self._looks_worse.pop(key, None)
         if is_gross or change.judgement == "regression":
-            self._looks_worse[key] = is_gross or self._change(key, alpha / 5).judgement == "regression"
+            is_strong = is_gross or self._change(key, alpha / 5).judgement == "regression"
+            self._looks_worse[key] = WEAK if not is_strong else GROSS if change.severity >= 2 else STRONG
 
     def _look(self, key: str) -> None:
         alpha, count, metric = ALPHA / (len(LOOKS) + 1), self.rounds_of(key), self.criteria[key].metric

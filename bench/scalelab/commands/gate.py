@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from scalelab.analysis.causes import is_waiting
 from scalelab.definition.conversion import check_name
 from scalelab.errors import CannotMeasure, Exit, exit_for, worst
 from scalelab.gate import revisions
@@ -99,6 +100,9 @@ def _explain(state: BenchmarkState, workspace: Workspace, logs: Path) -> None:
     of_one = [key for key in state.worse if test.is_of_one_request(key)]
     # A request that only looks worse is a better guess than none.
     located = [key for key in of_one if key in test.regressions] or of_one
-    worse = [test.criteria[key] if key in located else test.criteria[key]._replace(request=None) for key in state.worse]
+    requests = [request for key in located if (request := test.criteria[key].request)]
+    counts_waits = is_waiting(test.changes[key] for key in state.worse)
     with time_limit(workspace, until), Progress().step(f"{name}: looking for the cause", until=until):
-        state.explanation = state.benchmark.explain(workspace, logs / name / "explaining", worse)
+        state.explanation = state.benchmark.explain(
+            workspace, logs / name / "explaining", requests, counts_waits=counts_waits
+        )

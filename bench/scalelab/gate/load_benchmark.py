@@ -133,11 +133,11 @@ class LoadBenchmark:
                 self.notes.append(note)
         return taken.round()._replace(base_first=order[0] == "base")
 
-    def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation:
+    def explain(self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool) -> Explanation:
         self._workspace, self._logs = workspace, logs
         flows = self._criteria.flows
-        named = [flow for one in worse for flow, names in flows.items() if one.request in names]
-        question = Question(list(dict.fromkeys(named)), [one.metric for one in worse])
+        named = [flow for one in requests for flow, names in flows.items() if one in names]
+        question = Question(list(dict.fromkeys(named)), counts_waits)
         starts = {name: partial(self._start, name, 0, profiled=True) for name in self._sides}
         return explain(starts, question, together=self._run_together)[0]
 

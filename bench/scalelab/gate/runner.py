@@ -49,7 +49,9 @@ class Benchmark(Protocol):
 
     def check_alone(self, workspace: Workspace, logs: Path) -> Outcome: ...
 
-    def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation: ...
+    def explain(
+        self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool
+    ) -> Explanation: ...
 
 
 @dataclass

@@ -8,7 +8,6 @@ from functools import partial
 
 from scalelab.analysis.causes import Cost, Explanation, Profile, costs_between, grown_functions, grown_statements
 from scalelab.analysis.history import History
-from scalelab.definition.metrics import Metric
 from scalelab.errors import BadInput, CannotMeasure
 from scalelab.load.generator import StartBarrier
 from scalelab.profiling.profilers import Profilers, leave_no_files
@@ -26,15 +25,9 @@ Start = Callable[[ExitStack], Driver]
 
 @dataclass(frozen=True)
 class Question:
-    """The flows and the metrics that are worse, the worst first. With no flow, it is about the whole mix."""
-
+    # Those that are worse, the worst first. With none, it is about the whole mix.
     flows: Sequence[str] = ()
-    metrics: Sequence[Metric] = ()
-
-    @property
-    def counts_waits(self) -> bool:
-        """Replies are slower, and no CPU time accounts for it."""
-        return any(one.kind == "timing" for one in self.metrics) and not any(one.unit == "us" for one in self.metrics)
+    counts_waits: bool = False
 
 
 @dataclass

@@ -34,7 +34,7 @@ class MicroBenchmark:
     def check_alone(self, workspace: Workspace, logs: Path) -> Outcome:
         return Outcome("invalid", "the microbenchmarks need a base")
 
-    def explain(self, workspace: Workspace, logs: Path, worse: Sequence[Criterion]) -> Explanation:
+    def explain(self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool) -> Explanation:
         """A case's name says where."""
         return Explanation()
 
