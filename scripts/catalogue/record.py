@@ -14,7 +14,7 @@ from scalelab.report.findings import escape_markdown, markdown_table
 ROOT = Path(__file__).resolve().parents[2]
 FILE = Path("catalogue/runs.json")
 RULES = (
-    *(f"analysis/{name}.py" for name in ("rule", "sequential", "statistics", "causes")),
+    *(f"analysis/{name}.py" for name in ("rule", "sequential", "statistics", "causes", "history")),
     *(f"gate/{name}.py" for name in ("criteria", "claims", "turns")),
 )
 

@@ -45,8 +45,9 @@ class History:
 
     @property
     def arrivals(self) -> int:
-        """Of a history of one flow: how often it was begun."""
-        return int((self.kind == self.kind.min()).sum())
+        """Of a history of one flow: how often it was begun. One that was reset may never have reached the service."""
+        was_reset = (self.outcome == FAILED) & (self.status == 0)
+        return max(1, int(((self.kind == self.kind.min()) & ~was_reset).sum()))
 
     def measured(self, duration_s: float) -> Mask:
         """A flow that was due in the measured time counts with all its steps."""
