@@ -68,14 +68,14 @@ lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/lint-imports
 
 setup: ## Install the locked Python packages in .venv (other targets do this themselves)
-	@command -v "$(PYTHON)" >/dev/null || { echo "$(PYTHON) is missing: install Python 3.11 or later, or run: nix develop" >&2; exit 2; }
+	@command -v "$(PYTHON)" >/dev/null || { echo "$(PYTHON) is missing: install Python 3.15 or later, or run: nix develop" >&2; exit 2; }
 	@"$(PYTHON)" scripts/bootstrap.py
 
 generated: setup ## Rewrite the schemas, the dashboard and the generated tables in the docs
 	$(BIN)/python -m scripts.generate
 
 lock: ## Lock the Python packages again (needs uv)
-	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
+	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.15 --upgrade --generate-hashes \
 		--no-header --no-annotate -o requirements.txt
 
 clean: ## Remove .venv, caches and the unreviewed runs

@@ -10,14 +10,14 @@ pkgs.mkShell {
     pkgs.prometheus
     pkgs.prometheus.cli
     pkgs.grafana
-    pkgs.python313
+    pkgs.python315
     pkgs.uv
     pkgs.gnumake
     pkgs.git
   ] ++ pkgs.lib.optionals pkgs.stdenv.hostPlatform.isLinux [ pkgs.py-spy pkgs.perf ];
 
   env = {
-    PYTHON = pkgs.python313.interpreter;
+    PYTHON = pkgs.python315.interpreter;
     RUFF = "${pkgs.ruff}/bin/ruff";
   } // pkgs.lib.optionalAttrs pkgs.stdenv.hostPlatform.isLinux {
     # Wheels need libstdc++ and libz, which Nix's Python does not find. Set-up makes the virtual environment

@@ -40,7 +40,7 @@ def create() -> "list[str | Path]":
 
 
 def loader_of(libraries: str) -> str:
-    """A line for a .pth file. Before Python 3.12, a comprehension there cannot see what the line imported."""
+    """A line for a .pth file."""
     return f"import ctypes; list(map(ctypes.CDLL, {libraries.split(':')!r}))\n"
 
 
@@ -56,8 +56,8 @@ def install() -> None:
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python meets)
-        sys.exit(f"scalelab needs Python 3.11 or later, not {sys.version.split()[0]}. Try: make PYTHON=python3.11")
+    if sys.version_info < (3, 15):
+        sys.exit(f"scalelab needs Python 3.15 or later, not {sys.version.split()[0]}. Try: make PYTHON=python3.15")
     sys.path.insert(0, str(ROOT / "bench"))
     from scalelab.errors import ScalelabError
 

@@ -52,7 +52,7 @@ async def serve(reader, writer):
                 writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
             else:
                 await answer(writer, head, body)
-    except (OSError, EOFError):
+    except OSError, EOFError:
         writer.close()
 
 

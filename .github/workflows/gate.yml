@@ -14,6 +14,9 @@ jobs:
         with:
           # The gate needs the merge base.
           fetch-depth: 0
+      - uses: actions/setup-python@v6
+        with:
+          python-version-file: .python-version
       - run: make setup
       # HEAD is the pull request's merge commit. The event's own base may be older than its first parent.
       - name: Measure the change beside its base

@@ -358,7 +358,7 @@ def main() -> None:
     except ScalelabError as error:
         print(f"scalelab: {error}", file=sys.stderr)
         code = error.exit
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         code = INTERRUPTED
     except OutputFailed as failure:
         if failure.exit == Exit.NOT_MEASURED:

@@ -3,8 +3,6 @@
 This is imported for every command, so it imports its types only for the type checker.
 """
 
-from __future__ import annotations
-
 import functools
 from importlib import metadata
 from typing import TYPE_CHECKING, Protocol

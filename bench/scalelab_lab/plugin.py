@@ -1,7 +1,5 @@
 """The lab as the harness sees it. Each part that is slow to import is imported when it is asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args

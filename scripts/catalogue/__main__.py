@@ -12,7 +12,7 @@ from scripts.catalogue.cases import INNOCENT_RUNS, OVERALL_STEPS, REQUEST_STEPS,
 from scripts.catalogue.in_django import DJANGO
 from scripts.catalogue.in_node import NODE
 from scripts.catalogue.record import FILE, ROOT, Record, Run, rules, tables
-from scripts.catalogue.running import run_gate
+from scripts.catalogue.running import node_version, run_gate
 
 from scalelab.definition.metrics import CPU
 from scalelab.errors import ScalelabError
@@ -72,7 +72,8 @@ def measure(one: Planned, steps: dict[str, int], logs: Path) -> Run:
 
 def main() -> None:
     path, folder = ROOT / "results" / testbed_name() / FILE, new_run_folder(ROOT / "results", "catalogue")
-    record = Record(rules=rules(), tools=versions())
+    tools = versions() | {"node": node_version()}
+    record = Record(rules=rules(), tools=tools)
     with suppress(FileNotFoundError):
         stored = msgspec.json.decode(path.read_bytes(), type=Record)
         record = stored if stored.rules == record.rules else record
@@ -83,7 +84,9 @@ def main() -> None:
             continue
         if name not in record.steps and one.case in one.application.cases[:2]:
             record.steps[name] = size_loops(one.application, folder / f"{name}-pilot")
-        record.runs.append(measure(one, record.steps.get(name, {}), folder / str(place)))
+        run = measure(one, record.steps.get(name, {}), folder / str(place))
+        newer = {tool: version for tool, version in tools.items() if record.tools.get(tool) != version}
+        record.runs.append(msgspec.structs.replace(run, tools=newer))
         write_atomically(path, encode_indented(record))
         print(one, *record.runs[-1].said, sep="\n    ", flush=True)
     print(f"\n{tables(record)}\n\nSaved: {path}")

@@ -33,6 +33,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     named_cause: bool | None = None
     # The gate's first lines.
     said: list[str]
+    # The versions that differ from the record's, where the catalogue was resumed with newer tools.
+    tools: dict[str, str] = {}
 
 
 class Record(Struct, kw_only=True):

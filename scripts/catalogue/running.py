@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -26,6 +27,12 @@ while True:
         pass
     time.sleep(random.uniform(0, 1))
 """
+
+
+def node_version() -> str:
+    if not shutil.which("node"):
+        raise CannotMeasure("The catalogue needs node and npm on PATH.")
+    return subprocess.check_output(["node", "--version"], text=True).strip().removeprefix("v")
 
 
 def make_repository(folder: Path, application: Application, case: Case, steps: Mapping[str, int]) -> None:

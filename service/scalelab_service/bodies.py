@@ -1,16 +1,13 @@
 """Request bodies: bounded in size, and checked against a type."""
 
-from typing import TypeVar
-
 import falcon
 import msgspec
 from falcon.asgi import Request
 
-T = TypeVar("T")
 MAX_BODY_BYTES = 1_000_000
 
 
-async def read_body(req: Request, shape: type[T]) -> T:
+async def read_body[T](req: Request, shape: type[T]) -> T:
     # Not stream.read(n): a chunked body has no length to go by.
     body = bytearray()
     async for chunk in req.stream:

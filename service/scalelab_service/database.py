@@ -45,7 +45,7 @@ class Database:
         try:
             async with await AsyncConnection.connect(self._url, connect_timeout=2) as probe:
                 await probe.execute("SELECT FROM products LIMIT 0")
-        except (OperationalError, UndefinedTable):
+        except OperationalError, UndefinedTable:
             return False
         return True
 

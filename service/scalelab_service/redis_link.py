@@ -40,7 +40,7 @@ class RedisLink:
                 with self._guard.call():
                     async with asyncio.timeout(TIMEOUT_S):
                         yield self._redis
-        except (RedisError, OSError, Refused):
+        except RedisError, OSError, Refused:
             raise RedisDown("Redis does not answer.") from None
 
     async def acquire(self, name: str, ttl_s: float) -> bool:

@@ -100,7 +100,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     live: bool = False
 
     @classmethod
-    def from_environment(cls) -> "Deployment":
+    def from_environment(cls) -> Deployment:
         return msgspec.json.decode(os.environ[ENVIRONMENT_VARIABLE], type=cls)
 
     @property

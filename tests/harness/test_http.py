@@ -3,10 +3,10 @@
 import ast
 import gzip
 import zlib
+from compression import zstd
 
 import brotli
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -81,7 +81,7 @@ def test_the_expected_text_is_looked_for_in_compressed_and_degraded_replies(proj
 
 @pytest.mark.parametrize(
     ("coding", "encode"),
-    [("gzip", gzip.compress), ("Deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstandard.compress)],
+    [("gzip", gzip.compress), ("Deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstd.compress)],
 )
 def test_each_content_coding_is_undone(coding, encode):
     assert (decoded(encode(b"hello"), coding), decoded(b"hello", coding)) == (b"hello", b"")

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from scalelab.analysis.history import Counter, History
 from scalelab.definition.metrics import Metric
 from scalelab.definition.workload import Load
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Evidence:
     def counters_of(self, family: str) -> dict[str, Counter]:
         return {name.partition(":")[2]: one for name, one in self.counters.items() if name.startswith(f"{family}:")}
 
-    def derived(self, compute: Callable[["Evidence"], T]) -> T:
+    def derived[T](self, compute: Callable[[Evidence], T]) -> T:
         """Computed once, for all the figures that need it."""
         if compute not in self._derived:
             self._derived[compute] = compute(self)

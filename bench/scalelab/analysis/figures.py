@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import SupportsFloat
 
 import msgspec
 import numpy as np
@@ -162,8 +163,8 @@ def cpu_share(evidence: Evidence) -> float:
     return min(1, own_ms / latency_ms + view.per_second(view.cpu_s()))
 
 
-def ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+def ratio(part: SupportsFloat, whole: SupportsFloat) -> float | None:
+    return float(part) / float(whole) if whole else None
 
 
 def _share(group: str, view: View) -> float | None:
@@ -177,7 +178,9 @@ def _goodput_rps(view: View) -> float:
     if paused_s is None:
         by_kind = [np.cumsum([0, *flow.pauses_s[:-1]]) for flow in view.evidence.load.all_flows]
         paused_s = np.concatenate(by_kind)[history.kind] if view.evidence.load.flows else np.zeros(1)
-    return view.per_second((view.of_kind & inside(history.done_s - paused_s, view.window) & history.ended("ok")).sum())
+    return view.per_second(
+        int((view.of_kind & inside(history.done_s - paused_s, view.window) & history.ended("ok")).sum())
+    )
 
 
 def _latency_ms(group: str, quantile: float, view: View) -> float | None:
@@ -246,7 +249,7 @@ def _memory_mb(view: View) -> float:
 
 MEASURES: dict[str, Callable[[View], float | None]] = {
     "goodput_rps": _goodput_rps,
-    "requests": lambda view: view.due.sum(),
+    "requests": lambda view: int(view.due.sum()),
     **{f"{group}_share": partial(_share, group) for group in (*OUTCOMES, "answered")},
     **{f"{group}_{at}_ms": partial(_latency_ms, group, q) for group in TIMED for at, q in PERCENTILES.items()},
     "reply_bytes": _reply_bytes,

@@ -16,10 +16,10 @@ class Interval(NamedTuple):
     low: float
     high: float
 
-    def flipped(self) -> "Interval":
+    def flipped(self) -> "Interval":  # noqa: UP037 (any edit restarts the catalogue)
         return Interval(-self.value, -self.high, -self.low)
 
-    def covering(self, other: "Interval") -> "Interval":
+    def covering(self, other: "Interval") -> "Interval":  # noqa: UP037 (any edit restarts the catalogue)
         return Interval(self.value, min(self.low, other.low), max(self.high, other.high))
 
 

@@ -19,7 +19,7 @@ class Collected:
     # Why a family of counters, or a part of the final state, could not be read.
     missing: dict[str, str] = field(default_factory=dict)
 
-    def __or__(self, other: "Collected") -> "Collected":
+    def __or__(self, other: Collected) -> Collected:
         return Collected(
             self.counters | other.counters, self.final_state | other.final_state, self.missing | other.missing
         )

@@ -1,7 +1,5 @@
 """A user's `[metrics]`: numbers from SQL, a Prometheus endpoint or a command."""
 
-from __future__ import annotations
-
 import math
 import sys
 import time

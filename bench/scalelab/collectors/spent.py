@@ -23,7 +23,7 @@ class Spent:
     # Calls, by the id of each statement that had any.
     statements: Mapping[int, int]
 
-    def __sub__(self, earlier: "Spent") -> "Spent":
+    def __sub__(self, earlier: Spent) -> Spent:
         amounts = {name: one - earlier.amounts[name] for name, one in self.amounts.items() if name in earlier.amounts}
         calls = {one: count - earlier.statements.get(one, 0) for one, count in self.statements.items()}
         return Spent(self.seconds - earlier.seconds, amounts, {one: count for one, count in calls.items() if count > 0})

@@ -1,7 +1,5 @@
 """Running totals that the servers keep themselves, sampled during a load."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

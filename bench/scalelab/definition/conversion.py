@@ -8,14 +8,13 @@ import re
 import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect
 
 from scalelab.errors import BadInput
 
-T = TypeVar("T")
 MAX_FILE_BYTES = 2_000_000
 MAX_KEY_PARTS = 32
 # tomllib's time and memory grow with the square of a key's parts.
@@ -36,7 +35,7 @@ def check_name(name: str, known: Collection[str], what: str, where: str = "") ->
     raise BadInput(f"{where}{': ' if where else ''}unknown {what} `{name}`. {hint}")
 
 
-def convert(written: object, shape: type[T], where: str = "") -> T:
+def convert[T](written: object, shape: type[T], where: str = "") -> T:
     _check_keys(written, _type_info(shape), where)
     try:
         # Not strict: 200.0 is a fine integer, and the command line gives numbers as text.
@@ -47,7 +46,7 @@ def convert(written: object, shape: type[T], where: str = "") -> T:
         raise BadInput(f"{key}: {cause}" if key else cause) from None
 
 
-def read_toml(path: Path, shape: type[T]) -> T:
+def read_toml[T](path: Path, shape: type[T]) -> T:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)

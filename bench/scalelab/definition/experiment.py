@@ -185,7 +185,7 @@ class Experiment:
             ]
         )
 
-    def quick(self) -> "Experiment":
+    def quick(self) -> Experiment:
         """One round, with every time on the timeline shrunk by `quick_scale`."""
         scale, edit = self.quick_scale, msgspec.structs.replace
 

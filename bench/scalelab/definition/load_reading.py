@@ -4,7 +4,7 @@ import mimetypes
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -17,7 +17,6 @@ from scalelab.definition.url import Url
 from scalelab.definition.workload import Load, WrittenLoad
 from scalelab.errors import BadInput
 
-C = TypeVar("C", bound=Call)
 PACE_KEYS = {"rate_rps": ("users", "think_ms", "stages"), "users": ("rate_rps", "stages")}
 
 
@@ -57,10 +56,10 @@ class LoadReader:
         used = {placeholder.name for placeholder in found_in(load.calls)}
         return replace(load, data={name: table for name, table in self.tables.items() if name in used})
 
-    def _each(self, calls: tuple[C, ...], where: str) -> tuple[C, ...]:
+    def _each[C: Call](self, calls: tuple[C, ...], where: str) -> tuple[C, ...]:
         return tuple(self._whole(call, f"{where}[{index}]") for index, call in enumerate(calls))
 
-    def _whole(self, call: C, where: str) -> C:
+    def _whole[C: Call](self, call: C, where: str) -> C:
         """With its files' contents, and under the URL's path."""
         check_one_body(call, where)
         if self.url and call.path.startswith("/"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -13,7 +13,6 @@ from scalelab.plugin import lab
 from scalelab_lb import settings as lb
 
 MAX_REPLICAS = 32
-P = TypeVar("P", bound=msgspec.Struct)
 
 
 class StackSettings(Record, frozen=True, kw_only=True):
@@ -43,7 +42,7 @@ class Settings:
     named: dict[str, Any]
     parts: Mapping[type[msgspec.Struct], msgspec.Struct]
 
-    def part(self, shape: type[P]) -> P:
+    def part[P: msgspec.Struct](self, shape: type[P]) -> P:
         found = self.parts[shape]
         assert isinstance(found, shape)
         return found

@@ -12,7 +12,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def local(cls, port: int) -> "Address":
+    def local(cls, port: int) -> Address:
         return cls("127.0.0.1", port)
 
     def __str__(self) -> str:

@@ -34,7 +34,7 @@ class Placement:
     others: Cores = frozenset()
 
     @classmethod
-    def pinned(cls, service_cores: int) -> "Placement":
+    def pinned(cls, service_cores: int) -> Placement:
         cores = usable_cores()
         if not PRESENT or service_cores >= len(cores):
             return cls()
@@ -79,7 +79,7 @@ class TaskClock:
     descriptor: int
 
     @classmethod
-    def open(cls, pid: int) -> "TaskClock | None":
+    def open(cls, pid: int) -> TaskClock | None:
         """None where perf_event_open(2) is not allowed."""
         if not PRESENT or platform.machine() not in PERF_EVENT_OPEN:
             return None

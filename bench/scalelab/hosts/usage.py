@@ -43,9 +43,9 @@ class Usage:
         for process in () if self._closed else set(reaper.descendants([self._supervisor])) - self._excluded_s.keys():
             try:
                 total += linux.proportional_bytes(process)
-            except (psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError):
+            except psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError:
                 continue
-            except (psutil.Error, OSError):
+            except psutil.Error, OSError:
                 if reaper.is_alive(process):
                     return None
         return total

@@ -113,7 +113,7 @@ class Credentials:
             return {}
         try:
             document = json.loads(request.body)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             content_type = next((value for name, value in request.headers if name.lower() == "content-type"), "")
             if FORM not in content_type or not re.fullmatch(
                 r"[\w.%\[\]-]+=[^&]*(&[\w.%\[\]-]+(=[^&]*)?)*&?", request.body

@@ -141,7 +141,7 @@ def _data(option: str, text: str) -> str:
     try:
         with Path(text[1:]).open(encoding="utf-8-sig", newline="") as file:
             content = file.read(MAX_TEXT_BODY + 1)
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         raise BadInput(f"{text[1:]} is not a text file. Import the command without it, and set body_file.") from None
     return content if option in ("--data-binary", "--json") else re.sub("[\r\n]", "", content)
 

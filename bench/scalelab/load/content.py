@@ -1,9 +1,9 @@
 """A reply's body without its content coding, so that text can be looked for in it."""
 
 import zlib
+from compression import zstd
 
 import brotli
-import zstandard
 
 from scalelab.errors import CannotMeasure
 
@@ -19,11 +19,11 @@ def decoded(body: bytes, content_encoding: str) -> bytes:
                 case "br":
                     body = brotli.decompress(body)
                 case "zstd":
-                    body = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress(body)
+                    body = zstd.decompress(body)
                 case "identity":
                     pass
                 case _:
                     raise CannotMeasure("expect_text cannot be looked for in this Content-Encoding", repr(coding))
-    except (zlib.error, brotli.error, zstandard.ZstdError):
+    except zlib.error, brotli.error, zstd.ZstdError:
         return b""
     return body

@@ -37,7 +37,7 @@ class End(asyncio.Protocol):
     """One of the two sockets of a relayed connection."""
 
     transport: asyncio.Transport
-    other: "End"
+    other: End
 
     def __init__(self, interim: InterimFilter) -> None:
         self.interim = interim

@@ -24,6 +24,7 @@ def arrivals_s(load: Load, random: np.random.Generator) -> Floats:
     """Arrival k comes when the area under the rate's curve reaches k or, for Poisson, a sum of k random steps."""
     segments = list(_segments(load))
     areas = np.cumsum([0, *(duration_s * (low + high) / 2 for _, duration_s, low, high in segments)])
+    marks: Floats
     if load.arrivals == "poisson":
         marks = np.sort(random.uniform(0, areas[-1], random.poisson(areas[-1])))
     else:

@@ -92,7 +92,7 @@ class Profilers:
                 for series in read():
                     for place, stack in enumerate(series):
                         seconds[place * slices // len(series)][stack] += 1 / rate
-            except (OSError, ValueError, CannotMeasure):
+            except OSError, ValueError, CannotMeasure:
                 self.notes.append(f"{name} could not profile the service. {REMEDIES[name]}")
         self._stack.workspace.end([process for _, process, _, _ in self._running])
         return seconds

@@ -3,14 +3,13 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from scalelab.errors import BadInput
 from scalelab.results.format import READABLE_VERSIONS, SCHEMA_VERSION, Summary, Trials
 
-T = TypeVar("T")
 TRIALS_SUFFIX = ".trials.json"
 
 
@@ -49,7 +48,7 @@ def check_version(raw: bytes, where: object) -> None:
         raise BadInput(f"{where}: schema_version is {version!r}, and {reads}. Upgrade it.")
 
 
-def decode(raw: bytes, shape: type[T], where: object) -> T:
+def decode[T](raw: bytes, shape: type[T], where: object) -> T:
     check_version(raw, where)
     result = _parse(raw, shape, where)
     if isinstance(result, Trials):
@@ -62,7 +61,7 @@ def decode(raw: bytes, shape: type[T], where: object) -> T:
     return result
 
 
-def _parse(raw: bytes, shape: type[T], where: object) -> T:
+def _parse[T](raw: bytes, shape: type[T], where: object) -> T:
     try:
         return msgspec.json.decode(raw.decode("utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 from scalelab.errors import CannotMeasure
 from scalelab.load.generator import StartBarrier
 from scalelab.run.trial import Driver
-
-T = TypeVar("T")
 
 
 class SideFailed(Exception):
@@ -26,7 +23,7 @@ def blaming(side: str) -> Iterator[None]:
         raise SideFailed(side, error) from None
 
 
-def on_both(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+def on_both[T](jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
     pool = ThreadPoolExecutor()
     running = {side: pool.submit(job) for side, job in jobs.items()}
     # Not `with`: after Ctrl-C it would wait for the jobs, which end once their processes have been ended.
@@ -37,7 +34,7 @@ def on_both(jobs: Mapping[str, Callable[[], T]]) -> dict[str, T]:
     return {side: job.result() for side, job in running.items()}
 
 
-def at_once(drivers: Mapping[str, Driver], job: Callable[[Driver, StartBarrier], T]) -> dict[str, T]:
+def at_once[T](drivers: Mapping[str, Driver], job: Callable[[Driver, StartBarrier], T]) -> dict[str, T]:
     """The loads that the job starts with the barrier begin at the same instant."""
     barrier = StartBarrier(len(drivers))
 

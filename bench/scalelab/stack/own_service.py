@@ -1,7 +1,5 @@
 """A user's own system: its commands, filled in with the addresses of this stack."""
 
-from __future__ import annotations
-
 import signal
 import sys
 from collections.abc import Collection, Mapping, Sequence

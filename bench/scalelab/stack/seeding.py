@@ -1,7 +1,5 @@
 """Seed once: a stack of its own runs `setup` and `seed_once`, and every trial starts from a copy of what they left."""
 
-from __future__ import annotations
-
 import signal
 import subprocess
 from dataclasses import dataclass, replace

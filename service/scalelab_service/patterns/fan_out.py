@@ -6,12 +6,9 @@ All of them share one deadline. When this returns, or raises, or is cancelled, n
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-async def fan_out(
+async def fan_out[T](
     calls: Mapping[str, Callable[[], Awaitable[T]]], deadline_s: float, expected: type[Exception], *, parallel: bool
 ) -> dict[str, T]:
     """Return the answers that came in time. A call that raises `expected` is just left out."""

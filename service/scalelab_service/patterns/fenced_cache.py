@@ -47,7 +47,7 @@ class FencedCache:
     async def look_up(self, keys: Sequence[str]) -> list[Entry]:
         async with self.connect() as redis:
             found = cast(list[bytes | None], await redis.mget([*(f"generation:{key}" for key in keys), *keys]))
-        return list(map(_entry_of, found, found[len(keys) :]))
+        return list(map(_entry_of, found, found[len(keys) :], strict=False))
 
     async def take_generation(self, key: str) -> bytes:
         async with self.connect() as redis, redis.pipeline() as transaction:

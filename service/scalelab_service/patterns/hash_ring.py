@@ -7,9 +7,6 @@ Many points a node even out the arcs.
 from bisect import bisect
 from collections.abc import Mapping
 from hashlib import blake2b
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
 def _position(text: str) -> int:
@@ -17,7 +14,7 @@ def _position(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
 
 
-class HashRing(Generic[T]):
+class HashRing[T]:
     def __init__(self, nodes: Mapping[str, T], points: int = 256) -> None:
         ring = sorted((_position(f"{name}#{point}"), name) for name in nodes for point in range(points))
         self._positions = [position for position, _ in ring]

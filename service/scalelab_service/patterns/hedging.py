@@ -7,9 +7,8 @@ and hedges would only double the load. Hedge reads alone: both calls may take ef
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 WINDOW_CALLS, MINIMUM_CALLS, PERCENTILE = 500, 20, 0.95
 # The event loop's timers can fire this early, which would hedge far more than 5% of a tight distribution.
 TIMER_EARLY_S = 0.001
@@ -23,7 +22,7 @@ class Hedging:
         self._calls = 0
         self.delay_s: float | None = None
 
-    async def read(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def read[T](self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
         started_at = self._clock()
         attempts = [asyncio.create_task(call())]
         try:
@@ -50,7 +49,7 @@ class Hedging:
             self.delay_s = sorted(self._latencies_s)[int(PERCENTILE * len(self._latencies_s))] + TIMER_EARLY_S
 
 
-async def _first_success(attempts: list[asyncio.Task[T]]) -> T:
+async def _first_success[T](attempts: list[asyncio.Task[T]]) -> T:
     pending = set(attempts)
     while pending:
         done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class KeySplitting(Generic[T]):
+class KeySplitting[T]:
     hot_keys: Collection[str]
     shards: Sequence[T]
     home_of: Callable[[str], T]

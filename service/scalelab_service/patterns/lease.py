@@ -6,9 +6,7 @@ nothing: two holders at once cost one more query, never a wrong answer.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Protocol
 
 
 class Locks(Protocol):
@@ -23,7 +21,7 @@ class Lease:
     sleep: Callable[[float], Awaitable[None]]
     poll_s: float = 0.02
 
-    async def run(
+    async def run[T](
         self, locks: Locks, name: str, look: Callable[[], Awaitable[T | None]], work: Callable[[], Awaitable[T]]
     ) -> T:
         """Return what `look` finds, or else do the `work` that makes it findable."""

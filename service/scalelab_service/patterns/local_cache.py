@@ -5,12 +5,9 @@ So it is bounded twice: in age, which is how stale it can be, and in size, by dr
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class LocalCache(Generic[T]):
+class LocalCache[T]:
     def __init__(self, max_entries: int, ttl_s: float, clock: Callable[[], float]) -> None:
         self._max_entries = max_entries
         self._ttl_s = ttl_s

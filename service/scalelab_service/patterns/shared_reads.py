@@ -9,13 +9,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 PATIENCE_S = 0.02
 
 
-class SharedReads(Generic[T]):
+class SharedReads[T]:
     def __init__(self, read_all: Callable[[Sequence[str]], Awaitable[Sequence[T]]], clock: Callable[[], float]) -> None:
         self._read_all = read_all
         self._clock = clock

@@ -5,12 +5,9 @@ A caller who joins gets an answer that may have been read before it asked. Where
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class SingleFlight(Generic[T]):
+class SingleFlight[T]:
     def __init__(self) -> None:
         self._flights: dict[Hashable, asyncio.Task[T]] = {}
 
