@@ -23,10 +23,11 @@ from scalelab.stack.stack import Stack
 
 # Samples a second. Neither divides a usual timer's period. py-spy stops the process for each, so it takes fewer.
 PY_SPY_RATE, PERF_RATE = 293, 997
-# An inlined function would pass for its caller, and Node takes that flag only from a script.
+# An inlined function would pass for its caller, and Node takes those flags only from a script.
 NODE_OPTIONS = (
     "--perf-basic-prof-only-functions --interpreted-frames-native-stack "
-    "--import=data:text/javascript,import{setFlagsFromString}from'node:v8';setFlagsFromString('--no-turbo-inlining')"
+    "--import=data:text/javascript,import{setFlagsFromString}from'node:v8';"
+    "setFlagsFromString('--no-turbo-inlining');setFlagsFromString('--no-maglev-inlining')"
 )
 LAUNCHERS = ("sh", "bash", "dash", "env", "make", "sleep")
 REMEDIES = {
