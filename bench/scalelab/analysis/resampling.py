@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from random import Random
 from statistics import median
 
-from scalelab.analysis.sequential import Criterion, Round, SequentialTest, weight_of
+from scalelab.analysis.equal_speed import EqualSpeedTest
+from scalelab.analysis.sequential import Criterion, Round, weight_of
 from scalelab.definition.metrics import CPU_TIMES
 from scalelab.errors import worst
 
@@ -36,7 +37,7 @@ def _one_run(suite: Sequence[Recorded], budget_s: float, random: Random, slowdow
     total_weight, waiting, spent_s = weight_of(one.criteria for one in suite), [], 0.0
     for one in suite:
         cpu = {key: each._replace(tolerance=slowdown) for key, each in one.criteria.items() if _is_cpu(key, each)}
-        test = SequentialTest({**one.criteria, **cpu} if slowdown else one.criteria, total_weight)
+        test = EqualSpeedTest({**one.criteria, **cpu} if slowdown else one.criteria, total_weight)
         slowed = {random.choice(list(cpu)): 1 + slowdown} if slowdown else {}
         waiting.append((test, _in_order(one.rounds, random, slowed), one.round_s))
     tests = [test for test, _, _ in waiting]

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from scalelab.analysis import equal_speed
 from scalelab.analysis.causes import Explanation
 from scalelab.analysis.digest import failures_in
 from scalelab.analysis.figures import measure
@@ -22,7 +23,7 @@ from scalelab.definition.experiment import Experiment
 from scalelab.definition.metrics import Figure
 from scalelab.errors import BadInput, CannotMeasure, HarnessFailed, WrongReply
 from scalelab.gate.claims import Claims, SeenValues
-from scalelab.gate.criteria import MIX, Criteria
+from scalelab.gate.criteria import MIX, SUSTAINED_CPU, Criteria
 from scalelab.gate.isolation import Isolation
 from scalelab.gate.revisions import Checkout
 from scalelab.gate.runner import Outcome
@@ -131,7 +132,10 @@ class LoadBenchmark:
         for flow, reason in self._own_turns.left_out.items():
             if (note := f"`{flow}` could not always have a turn of its own: {reason}") not in self.notes:
                 self.notes.append(note)
-        return taken.round()._replace(base_first=order[0] == "base")
+        played = taken.round()._replace(base_first=order[0] == "base")
+        if self._rounds == 1 and not self._sides["base"].arm.load.open_loop:
+            self._criteria.update(equal_speed.criteria_for(self._criteria, played, SUSTAINED_CPU))
+        return equal_speed.with_twins(played, self._criteria, SUSTAINED_CPU)
 
     def explain(self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool) -> Explanation:
         self._workspace, self._logs = workspace, logs

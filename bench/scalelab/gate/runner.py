@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from scalelab.analysis.causes import Explanation
+from scalelab.analysis.equal_speed import EqualSpeedTest
 from scalelab.analysis.sequential import SUSTAINED, Criterion, Round, SequentialTest, weight_of
 from scalelab.errors import CannotMeasure, WrongReply
 from scalelab.gate.accepted import Acceptance, accepted_shares
@@ -68,7 +69,7 @@ class BenchmarkState:
     least_rounds: int = 0
 
     def __post_init__(self) -> None:
-        self.test = SequentialTest(self.benchmark.criteria)
+        self.test: SequentialTest = EqualSpeedTest(self.benchmark.criteria)
         self._only: tuple[str, Callable[[Criterion], Criterion]] | None = None
 
     def judge_only(
