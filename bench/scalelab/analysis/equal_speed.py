@@ -5,7 +5,7 @@ every wait, lock and stall, and hardly follows the machine's speed. The second f
 the turn that both sides have at once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from scalelab.analysis.sequential import MIN_ROUNDS, SUSTAINED, Criterion, Round, SequentialTest
 from scalelab.definition.metrics import CPU
@@ -13,6 +13,8 @@ from scalelab.definition.metrics import CPU
 SUFFIX, GOODPUT = "@equal-speed", "goodput_rps"
 # Of a core. A base that uses less mostly waits, and its figures do not follow the machine's speed.
 MIN_BUSY_SHARE = 0.5
+# Of a core. Where other programs took this much more from one side than from the other, the round has no twins.
+MAX_NEIGHBOURS_DIFFERENCE = 0.1
 
 
 def criteria_for(criteria: Mapping[str, Criterion], first: Round, sustained_cpu: str) -> dict[str, Criterion]:
@@ -26,10 +28,17 @@ def criteria_for(criteria: Mapping[str, Criterion], first: Round, sustained_cpu:
     }
 
 
-def with_twins(played: Round, criteria: Mapping[str, Criterion], sustained_cpu: str) -> Round:
-    """The base's figures stay as they are, and the head's are scaled to the speed that the base had."""
+def with_twins(
+    played: Round, criteria: Mapping[str, Criterion], sustained_cpu: str, neighbours: Collection[float]
+) -> Round:
+    """The base's figures stay as they are, and the head's are scaled to the speed that the base had.
+
+    `neighbours` has the cores that other programs took during each side's sustained turn.
+    """
     base, head = dict(played.base), dict(played.head)
     if not all(side.get(key) for side in (base, head) for key in (CPU, sustained_cpu)):
+        return played
+    if max(neighbours) - min(neighbours) > MAX_NEIGHBOURS_DIFFERENCE:
         return played
     slower = (head[sustained_cpu] / base[sustained_cpu]) / (head[CPU] / base[CPU])
     for key in played.base.keys() & played.head.keys():

@@ -18,6 +18,7 @@ from scalelab.analysis.digest import failures_in
 from scalelab.analysis.figures import measure
 from scalelab.analysis.sequential import SUSTAINED, Criterion, Round
 from scalelab.analysis.verdicts import expects_failure
+from scalelab.collectors.neighbours import Neighbours
 from scalelab.definition.claims import MIN_ANSWERED_SHARE
 from scalelab.definition.experiment import Experiment
 from scalelab.definition.metrics import Figure
@@ -75,6 +76,8 @@ class LoadBenchmark:
         self._rounds = 0
         # The last order of the sides, in rounds with and without a sustained turn.
         self._orders: dict[bool, list[str]] = {}
+        # By side: the cores that other programs took during its last sustained turn.
+        self._neighbours: dict[str, float] = {}
         self._starts_aside = ""
         self._broken_invariants: dict[str, dict[str, str]] = {"base": {}, "head": {}}
         self._base_may_lack_packages = False
@@ -135,7 +138,7 @@ class LoadBenchmark:
         played = taken.round()._replace(base_first=order[0] == "base")
         if self._rounds == 1 and not self._sides["base"].arm.load.open_loop:
             self._criteria.update(equal_speed.criteria_for(self._criteria, played, SUSTAINED_CPU))
-        return equal_speed.with_twins(played, self._criteria, SUSTAINED_CPU)
+        return equal_speed.with_twins(played, self._criteria, SUSTAINED_CPU, self._neighbours.values())
 
     def explain(self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool) -> Explanation:
         self._workspace, self._logs = workspace, logs
@@ -187,8 +190,9 @@ class LoadBenchmark:
         return drivers
 
     def _sustain(self, name: str, driver: Driver, seed: int, taken: Turns) -> Limit | None:
-        before = driver.spent()
+        before, neighbours = driver.spent(), Neighbours()
         seen = self._observe(name, driver, seed)
+        self._neighbours[name] = neighbours.cores_taken(seen.evidence)
         if seen.limit:
             return seen.limit
         if not (_share("ok", seen) or (name == "base" and self._rounds)):

@@ -1,5 +1,6 @@
 """The microbenchmarks as one gate benchmark: each round is one pyperf process a side, on the base's cases."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -48,9 +49,13 @@ class MicroBenchmark:
 
             def time_once(side: str) -> list[Timing]:
                 with blaming(side):
-                    return sessions[side].time_once(self._cases, number, arms=["after"])
+                    return sessions[side].time_once(self._cases, number, ["after"], barriers[side])
 
             order = Random(number).sample(list(self._revisions), 2)
+            pipes = [workspace.new_folder() / side for side in order]
+            for pipe in pipes:
+                os.mkfifo(pipe)
+            barriers = dict(zip(order, (pipes, pipes[::-1]), strict=True))
             sessions = on_both({side: partial(start, side) for side in order})
             timings = on_both({side: partial(time_once, side) for side in order})
         for one in timings["base"]:

@@ -5,6 +5,7 @@ A case is named `ARM CASE`. `before` is the plain way to do the same job, where 
 
 import asyncio
 import os
+import select
 import sys
 import time
 import zlib
@@ -41,7 +42,7 @@ from scalelab_service.settings import Deployment
 
 # A few hundred nanoseconds shift by this much with a process's memory layout alone.
 TOLERANCE = 0.25
-VALUE_S = 0.005
+VALUE_S, PARTNER_TIMEOUT_S = 0.005, 5
 Call = Callable[[], Any]
 
 
@@ -63,6 +64,22 @@ class FreeLocks:
 
     async def release(self, name: str) -> None:
         pass
+
+
+def partner_barrier() -> Callable[[], None]:
+    """In a gate two processes share a core. They begin each value together, so that both meet the same speed."""
+    pipes = [os.open(path, os.O_RDWR) for path in os.environ.get("SCALELAB_BARRIER", "").split(":") if path]
+
+    def wait() -> None:
+        if pipes:
+            own, partners = pipes
+            os.write(partners, b".")
+            if select.select([own], [], [], PARTNER_TIMEOUT_S)[0]:
+                os.read(own, 1)
+            else:
+                pipes.clear()
+
+    return wait
 
 
 def within(block: Callable[[], Any]) -> None:
@@ -132,7 +149,7 @@ async def request_case(deployment: Deployment, protected: bool) -> Callable[[], 
 def main() -> None:
     runner, loop, deployment = pyperf.Runner(), uvloop.new_event_loop(), Deployment.from_environment()
     runner.argparser.add_argument("arms", nargs="+")
-    arms = runner.parse_args().arms
+    arms, wait_for_partner = runner.parse_args().arms, partner_barrier()
 
     def time_plain(call: Call, times: int) -> float:
         began = time.process_time()
@@ -150,7 +167,12 @@ def main() -> None:
         # One process runs every case, so each scales its own loop to about the same time.
         times = max(10, round(VALUE_S / min(spent_s(10) for _ in range(3)) * 10))
         metadata = {"tolerance": TOLERANCE, "timer": "process_time"}
-        runner.bench_time_func(name, lambda loops: spent_s(loops * times), inner_loops=times, metadata=metadata)
+
+        def value_s(loops: int) -> float:
+            wait_for_partner()
+            return spent_s(loops * times)
+
+        runner.bench_time_func(name, value_s, inner_loops=times, metadata=metadata)
 
     def run_awaited(call: Call, times: int) -> float:
         return loop.run_until_complete(time_awaited(call, times))

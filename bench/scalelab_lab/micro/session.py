@@ -55,15 +55,15 @@ class Session(ExitStack):
         self._stack = self.enter_context(Stack(self._workspace, Arm(NAME, resolve({}), Load()), options))
         return self
 
-    def time_once(self, cases: Path, number: int, arms: Sequence[str]) -> list[Timing]:
-        """One fresh process. pyperf's own JSON stays in the folder."""
+    def time_once(self, cases: Path, number: int, arms: Sequence[str], barrier: Sequence[Path] = ()) -> list[Timing]:
+        """One fresh process. pyperf's own JSON stays in the folder. `barrier` is its own pipe and a partner's."""
         shop, output = self._stack.system, (self._folder / f"pyperf-{number}.json").absolute()
         assert isinstance(shop, Shop)
         options = ["--worker", "--loops=1", "--warmups=1", "--values=5", "--quiet", f"--append={output}"]
         launch = Launch(
             "pyperf", [self._revision.python, "-P", cases, *options, *arms], shop.env(1), ready_timeout_s=120
         )
-        seeded = {**launch.env, "PYTHONHASHSEED": str(number)}
+        seeded = {**launch.env, "PYTHONHASHSEED": str(number), "SCALELAB_BARRIER": ":".join(map(str, barrier))}
         self._workspace.run(replace(launch, env=seeded, cores=self.placement.service), self._folder)
         timings = []
         for benchmark in pyperf.BenchmarkSuite.load(str(output)):
