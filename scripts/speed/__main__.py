@@ -18,6 +18,7 @@ from scalelab.stack.testbed import testbed_name
 PARTS: dict[str, Part] = {
     "service": service.measure,
     "profile": profiles.measure,
+    "floor": profiles.measure_floor,
     "recorder": recorder.measure,
     "flows": generators.measure_flows,
     "open-loop": generators.measure_open_loop,

@@ -25,6 +25,7 @@ from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
 from scalelab.run.trial import Driver
 from scalelab.stack import tools
+from scalelab.stack.revision import Revision
 
 PEERS = Path(__file__).with_name("peers")
 K6 = ["k6", "run", "--quiet", "--no-usage-report", "--address=127.0.0.1:0"]
@@ -46,7 +47,9 @@ def library(workspace: Workspace, logs: Path, *programs: str) -> Iterator[Entran
     if missing := [name for name in programs if not shutil.which(name)]:
         raise CannotMeasure(f"This part needs {' and '.join(missing)} on PATH.")
     export_haproxy()
-    with entrant(workspace, read_experiment(PEERS / "flow.toml").arms[0], logs, pinned=False, folder=PEERS) as one:
+    with entrant(
+        workspace, read_experiment(PEERS / "flow.toml").arms[0], logs, pinned=False, revision=Revision(folder=PEERS)
+    ) as one:
         yield one
 
 

@@ -1,18 +1,28 @@
-"""Where the CPU time of three requests goes: by server, and within the replica's Python by package."""
+"""Where the CPU time of three requests goes: by server, by package, and to the libraries alone."""
 
 import re
 import sys
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import msgspec
 from scripts.speed.endpoints import ORDER, SETTINGS
 from scripts.speed.table import Table
-from scripts.speed.turns import CATALOG, Entrant, entrant, lab
+from scripts.speed.turns import CATALOG, Entrant, LibrariesAlone, entrant, lab
 
+from scalelab.analysis import figures
+from scalelab.definition.experiment import Arm
+from scalelab.definition.metrics import CPU, Figure
 from scalelab.definition.workload import Load
+from scalelab.errors import CannotMeasure
 from scalelab.hosts.process import Launch
 from scalelab.hosts.workspace import Workspace
+from scalelab.load.generator import StartBarrier
+from scalelab.run.together import at_once
+from scalelab.run.trial import Driver
 
 SECONDS = 6
 LOADS = {
@@ -36,6 +46,29 @@ def measure(workspace: Workspace, logs: Path) -> Table:
     for row in columns[0]:
         table.add(row, *(column[row] for column in columns))
     return table
+
+
+def measure_floor(workspace: Workspace, logs: Path) -> Table:
+    """The lab and its libraries alone take each load at once on one core, as the sides of a gate do."""
+    table = Table(headings=["CPU time per request", "the lab, us", "its libraries alone, us", "% of the lab"])
+    for name, load in list(LOADS.items())[1:]:
+        arm = lab(msgspec.structs.replace(load, duration_s=2, warmup_s=0.2), **SETTINGS)
+        arm = replace(arm, figures=(Figure(CPU), Figure("ok_share")))
+        with (
+            entrant(workspace, arm, logs / name / "lab", pinned=True) as shop,
+            entrant(workspace, arm, logs / name / "alone", pinned=True, revision=LibrariesAlone()) as alone,
+        ):
+            turns = [at_once({"lab": shop.driver, "alone": alone.driver}, partial(_cpu_us, arm)) for _ in range(5)]
+        share = median(one["alone"] / one["lab"] for one in turns)
+        table.add(name, *(median(one[side] for one in turns) for side in ("lab", "alone")), 100 * share)
+    return table
+
+
+def _cpu_us(arm: Arm, driver: Driver, barrier: StartBarrier) -> float:
+    values = figures.measure(driver.observe(arm, 1, barrier).evidence, arm.figures, {}).values
+    if values["ok_share"] < 0.99:
+        raise CannotMeasure(f"Only {values['ok_share']:.1%} of {arm.load.path} was ok: {driver.stack.options.logs}")
+    return values[CPU]
 
 
 def _by_server_us(one: Entrant) -> dict[str, float]:

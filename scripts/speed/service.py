@@ -1,4 +1,4 @@
-"""The cached read of the lab, beside the same read in the FastAPI example and on Granian alone."""
+"""The cached read of the lab, beside the same read in the FastAPI example and on Granian or Falcon alone."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -6,13 +6,14 @@ from pathlib import Path
 
 from scripts.speed.generators import PEERS
 from scripts.speed.table import Table
-from scripts.speed.turns import CATALOG, entrant, lab, medians
+from scripts.speed.turns import CATALOG, LibrariesAlone, entrant, lab, medians
 
 from scalelab.definition.reading import read_experiment
 from scalelab.hosts.workspace import Workspace
+from scalelab.stack.revision import Revision
 
 EXAMPLE, PEER = Path("examples/fastapi/experiments/cached-read.toml"), "the FastAPI example"
-BARE = "bare Granian"
+BARE, FALCON = "bare Granian", "Falcon alone"
 
 
 def measure(workspace: Workspace, logs: Path) -> Table:
@@ -20,12 +21,13 @@ def measure(workspace: Workspace, logs: Path) -> Table:
     arms = {PEER: replace(example.arms[0], load=CATALOG)}
     bare = read_experiment(PEERS / "bare_granian.toml")
     arms[BARE] = replace(bare.arms[0], load=CATALOG)
-    folders = {PEER: example.folder, BARE: bare.folder}
+    arms[FALCON] = lab(CATALOG)
+    revisions = {PEER: Revision(folder=example.folder), BARE: Revision(folder=bare.folder), FALCON: LibrariesAlone()}
     arms |= {f"the lab, `cache={cache}`": lab(CATALOG, cache=cache) for cache in ("redis", "local", "edge")}
     with ExitStack() as cleanup:
         turns = {
             name: cleanup.enter_context(
-                entrant(workspace, arm, logs / str(n), pinned=True, folder=folders.get(name))
+                entrant(workspace, arm, logs / str(n), pinned=False, revision=revisions.get(name))
             ).turn
             for n, (name, arm) in enumerate(arms.items())
         }

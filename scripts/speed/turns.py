@@ -29,6 +29,15 @@ def lab(load: Load, **settings: Any) -> Arm:
     return Arm("lab", resolve({"preset": "protected", "replicas": 1, **settings}), load)
 
 
+class LibrariesAlone(Revision):
+    """Its replicas run peers/libraries_alone.py."""
+
+    def module(self, name: str, *arguments: str) -> list[str]:
+        if name != "scalelab_service.serve":
+            return super().module(name, *arguments)
+        return [str(self.python), "-P", str(Path(__file__).parent / "peers/libraries_alone.py"), *arguments]
+
+
 @dataclass(frozen=True)
 class Entrant:
     stack: Stack
@@ -48,10 +57,10 @@ class Entrant:
 
 @contextmanager
 def entrant(
-    workspace: Workspace, arm: Arm, logs: Path, *, pinned: bool, folder: Path | None = None
+    workspace: Workspace, arm: Arm, logs: Path, *, pinned: bool, revision: Revision | None = None
 ) -> Iterator[Entrant]:
     placement = Placement.pinned(1) if pinned else Placement()
-    with Stack(workspace, arm, StackOptions(logs, Revision(folder=folder), placement)) as stack:
+    with Stack(workspace, arm, StackOptions(logs, revision or Revision(), placement)) as stack:
         yield Entrant(stack, Driver(stack))
 
 

@@ -28,6 +28,18 @@ async def _no_reset(connection: asyncpg.Connection) -> None:
     """No caller leaves a setting or a lock behind, and the pool's own reset would be one more query per call."""
 
 
+async def wait_until_prepared(url: str) -> None:
+    while True:
+        with suppress(*DOWN):
+            probe = await asyncpg.connect(url, timeout=CONNECT_TIMEOUT_S)
+            try:
+                if await probe.fetchval("SELECT to_regclass('products') IS NOT NULL"):
+                    return
+            finally:
+                await probe.close()
+        await asyncio.sleep(RETRY_EVERY_S)
+
+
 class Database:
     def __init__(self, url: str, pool_size: int, guard: Guard) -> None:
         self._url = url
@@ -38,8 +50,7 @@ class Database:
 
     async def open(self) -> None:
         """Wait for Postgres to be up and prepared, and for all of the pool's connections."""
-        while not await self._is_prepared():
-            await asyncio.sleep(RETRY_EVERY_S)
+        await wait_until_prepared(self._url)
         self._pool = await asyncpg.create_pool(
             self._url,
             min_size=self._pool_size,
@@ -49,15 +60,6 @@ class Database:
             reset=_no_reset,
             timeout=CONNECT_TIMEOUT_S,
         )
-
-    async def _is_prepared(self) -> bool:
-        with suppress(*DOWN):
-            probe = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT_S)
-            try:
-                return bool(await probe.fetchval("SELECT to_regclass('products') IS NOT NULL"))
-            finally:
-                await probe.close()
-        return False
 
     def close(self) -> None:
         self._pool.terminate()

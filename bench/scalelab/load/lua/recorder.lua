@@ -193,7 +193,11 @@ end
 -- What keeps a reply with the right status from being right, if anything does.
 local function cause_of_failure(visit, headers, body, is_left_to_python)
   local step = visit.step
-  if not is_left_to_python and not body:find(step.expect_text(visit), 1, true) then return NO_TEXT end
+  if not is_left_to_python and body ~= step.last_right_body then
+    if not body:find(step.expect_text(visit), 1, true) then return NO_TEXT end
+    -- Lua compares strings by address, so a reply that repeats is searched once.
+    step.last_right_body = step.has_fixed_text and body
+  end
   local missing = step.saves[1] and Visit.save(visit, headers, body)
   if missing then return missing end
   if step.opens_session and not Visit.has_session_state(visit) then return NO_SESSION_STATE end
