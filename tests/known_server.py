@@ -27,6 +27,8 @@ async def answer(writer, head, body):
         headers = "X-Degraded: yes\r\n"
     elif MODE == "wrong" and number % 2:
         text = b"other"
+    elif MODE == "one":
+        text = b"1"
     elif MODE == "hang" and number:
         await asyncio.sleep(3600)
     elif MODE in ("reset", "cut") and number % 5 == 4:

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 import signal
 import subprocess
@@ -9,11 +10,13 @@ import psutil
 import pytest
 
 from driving import KNOWN_SERVER, ROOT, SCALELAB, alive, commit_all, eventually, git, scalelab
-from scalelab.analysis.sequential import Criterion
+from scalelab.analysis import equal_speed
+from scalelab.analysis.sequential import Criterion, Round
 from scalelab.definition.metrics import metric_of
 from scalelab.gate import suite
 from scalelab.gate.accepted import accepted_shares, newly_accepted
 from scalelab.gate.revisions import Checkout, ScratchCopy, copy_working_tree
+from scalelab.gate.session import GateSession
 from scalelab.stack.revision import Revision
 from scalelab_lab.gate.repository import _is_installed
 
@@ -60,6 +63,26 @@ def test_a_gross_regression_fails_though_the_change_loosens_its_own_gate(reposit
     assert findings["ok_share"]["new"] == 1
     assert "cpu_us_per_request, by round" in (repository / "results/.runs/gate.html").read_text()
     assert (git("status", "--porcelain", cwd=repository), git("diff", cwd=repository)) == before
+
+
+def test_a_busy_closed_loop_is_judged_at_equal_speed_too(repository, workspace, tmp_path_factory, monkeypatch):
+    # Other tests may be using the machine.
+    monkeypatch.setattr(equal_speed, "MIN_BUSY_SHARE", 0)
+    monkeypatch.setattr(equal_speed, "MAX_NEIGHBOURS_DIFFERENCE", math.inf)
+    monkeypatch.chdir(repository)
+    edit(repository / "server.py", "sum(range(int(sys.argv[2])))", "time.sleep(0.05)")
+    checkout, logs = (
+        Checkout(repository, git("rev-parse", "HEAD", cwd=repository).strip()),
+        tmp_path_factory.mktemp("logs"),
+    )
+    [state] = GateSession(checkout, workspace, logs, budget_s=300).choose([])
+    state.benchmark.prepare(workspace, logs, math.inf)
+    rounds = (state.benchmark.run_round(workspace, number, logs, ["sustained", "mix"]) for number in range(3))
+    # A limit of the harness is no round, and the gate too goes on to the next.
+    base, head, *_ = next(one for one in rounds if isinstance(one, Round))
+    assert base["goodput_rps@equal-speed"] == base["goodput_rps"]
+    assert head["goodput_rps@equal-speed"] < base["goodput_rps"] / 2
+    assert {"ok_p50_ms@equal-speed", "goodput_rps@equal-speed"} <= state.benchmark.criteria.keys()
 
 
 def test_each_side_of_the_lab_runs_its_own_code_and_a_fast_wrong_answer_fails(tmp_path):

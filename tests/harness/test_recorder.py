@@ -100,6 +100,16 @@ def test_a_fallback_is_degraded_and_a_wrong_body_is_a_failure(check):
     check("wrong", 'rate_rps = 100\nduration_s = 0.5\nexpect_text = "hello"', failed_share=0.5, ok_share=0.5)
 
 
+def test_a_reply_that_repeats_is_searched_again_for_a_text_that_changes(start):
+    load = """rate_rps = 100
+duration_s = 0.5
+expect_text = "{key}"
+keys = { count = 2, distribution = "sweep" }"""
+    with start("one", load) as stack:
+        history = Driver(stack).observe(stack.arm, seed=1).evidence.history
+    assert (history.ended("ok") == (history.key == 1)).all()
+
+
 def test_haproxys_own_503_is_a_failure(check):
     kill = '[[faults]]\naction = "kill"\ntarget = "api-1"'
     check("echo", "rate_rps = 100\nduration_s = 0.5", kill, failed_share=1, rejected_share=0)

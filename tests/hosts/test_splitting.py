@@ -43,6 +43,11 @@ def test_no_part_of_a_closed_loop_loses_a_user_that_it_lacks_or_has_more_than_it
         assert 0 <= present.min() <= present.max() <= part.connections
 
 
+def test_a_stated_number_of_connections_stays_one_queue():
+    parts = split(make_plan(Load(path="/", rate_rps=100, duration_s=1, connections=5), 1), 3)
+    assert [part.connections for part in parts] == [5]
+
+
 def test_each_part_of_a_closed_loop_has_the_whole_mix_in_proportion_to_its_users():
     load = Load(path="/{key}/{n}", keys=Keys(count=2, distribution="sweep"), users=3, duration_s=1)
     two_users, one_user = split(make_plan(load, 1), 2)

@@ -1,20 +1,35 @@
 """Goodput and latency of users who keep a system busy, as they would be had the machine's speed stayed the same.
 
 Such a load gets what CPU time the system can use per second, divided by what one request costs. The first part shows
-every wait, lock and stall, and hardly follows the machine's speed. The second follows it closely, so it is taken from
-the turn that both sides have at once.
+every wait, lock and stall, and hardly follows the machine's speed. The second follows it closely, so a figure's twin
+takes it from the turn that both sides have at once.
+
+A cost that comes only at the full rate would pass for a slower machine. So the probes must confirm that it was one.
 """
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Mapping, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
 
 from scalelab.analysis.sequential import MIN_ROUNDS, SUSTAINED, Criterion, Round, SequentialTest
 from scalelab.definition.metrics import CPU
 
-SUFFIX, GOODPUT = "@equal-speed", "goodput_rps"
+TWIN, BY_PROBES, GOODPUT = "@equal-speed", "@by-probes", "goodput_rps"
 # Of a core. A base that uses less mostly waits, and its figures do not follow the machine's speed.
 MIN_BUSY_SHARE = 0.5
 # Of a core. Where other programs took this much more from one side than from the other, the round has no twins.
 MAX_NEIGHBOURS_DIFFERENCE = 0.1
+MAX_BUSY_SHARE = 0.97
+
+
+class Conditions(NamedTuple):
+    """During one side's sustained turn."""
+
+    neighbours_cores: float
+    # Each for the service's cores, and for the others.
+    busy_shares: Sequence[float]
+    probes_us: Sequence[float]
 
 
 def criteria_for(criteria: Mapping[str, Criterion], first: Round, sustained_cpu: str) -> dict[str, Criterion]:
@@ -22,34 +37,56 @@ def criteria_for(criteria: Mapping[str, Criterion], first: Round, sustained_cpu:
     if first.base.get(GOODPUT, 0) * first.base.get(sustained_cpu, 0) / 1e6 < MIN_BUSY_SHARE:
         return {}
     return {
-        key + SUFFIX: one._replace(turns=criteria[CPU].turns | {SUSTAINED})
+        key + TWIN: one._replace(turns=criteria[CPU].turns | {SUSTAINED})
         for key, one in criteria.items()
         if key == one.metric.name and (key == GOODPUT or one.metric.quantile) and one.patience > MIN_ROUNDS
     }
 
 
 def with_twins(
-    played: Round, criteria: Mapping[str, Criterion], sustained_cpu: str, neighbours: Collection[float]
+    played: Round, criteria: Mapping[str, Criterion], sustained_cpu: str, met: Mapping[str, Conditions]
 ) -> Round:
-    """The base's figures stay as they are, and the head's are scaled to the speed that the base had.
-
-    `neighbours` has the cores that other programs took during each side's sustained turn.
-    """
+    """The base's figures stay as they are, and the head's are scaled to the speed that the base had."""
     base, head = dict(played.base), dict(played.head)
-    if not all(side.get(key) for side in (base, head) for key in (CPU, sustained_cpu)):
+    twinned = [key for key in base if key in head and key + TWIN in criteria]
+    if not twinned or abs(met["head"].neighbours_cores - met["base"].neighbours_cores) > MAX_NEIGHBOURS_DIFFERENCE:
         return played
-    if max(neighbours) - min(neighbours) > MAX_NEIGHBOURS_DIFFERENCE:
-        return played
-    slower = (head[sustained_cpu] / base[sustained_cpu]) / (head[CPU] / base[CPU])
-    for key in played.base.keys() & played.head.keys():
-        if key + SUFFIX in criteria:
-            base[key + SUFFIX], head[key + SUFFIX] = base[key], head[key] * (slower if key == GOODPUT else 1 / slower)
+    slower = {BY_PROBES: _slower_by_probes(met["base"], met["head"])}
+    if all(side.get(key) for side in (base, head) for key in (CPU, sustained_cpu)):
+        slower[TWIN] = (head[sustained_cpu] / base[sustained_cpu]) / (head[CPU] / base[CPU])
+    for key in twinned:
+        for suffix, factor in slower.items():
+            base[key + suffix], head[key + suffix] = base[key], head[key] * (factor if key == GOODPUT else 1 / factor)
     return played._replace(base=base, head=head)
+
+
+def _slower_by_probes(base: Conditions, head: Conditions) -> float:
+    """Cores count by the length of their queues, which is the base's, so that no change picks its own weights."""
+    busy = [min(share, MAX_BUSY_SHARE) for share in base.busy_shares]
+    queues = [share / (1 - share) for share in busy]
+    return math.prod(
+        math.pow(new / old, max(busy) * queue / (sum(queues) or 1))
+        for old, new, queue in zip(base.probes_us, head.probes_us, queues, strict=True)
+    )
 
 
 class EqualSpeedTest(SequentialTest):
     """Of a figure and its twin, one must be decided. Either can block, and is measured on while it looks worse."""
 
     def _is_due(self, key: str) -> bool:
-        twin = key.removesuffix(SUFFIX) if key.endswith(SUFFIX) else key + SUFFIX
-        return super()._is_due(key) and self.is_open(twin)
+        if key.endswith(TWIN):
+            return super()._is_due(key) and self.is_open(key.removesuffix(TWIN))
+        return super()._is_due(key) and (self.is_open(key + TWIN) or not self._is_twin_confirmed(key))
+
+    def _is_twin_confirmed(self, key: str) -> bool:
+        """The figure's own estimate is within its tolerance, and within half of it once the probes have scaled it."""
+        twin, scaled = self.changes[key + TWIN], key + BY_PROBES
+        tolerance, accepted = twin.tolerance / twin.old, self.accepted.get(key, 0)
+        return self._worsening(key) <= accepted + tolerance and self._worsening(scaled) <= accepted + tolerance / 2
+
+    def _worsening(self, key: str) -> float:
+        """As a share of the base's value."""
+        ratio = geometric_mean(
+            (one.head[key] / one.base[key]) or 1e-9 for one in self.rounds if one.base.get(key) and key in one.head
+        )
+        return 1 - ratio if key.startswith(GOODPUT) else ratio - 1

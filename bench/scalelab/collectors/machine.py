@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from statistics import fmean
 from typing import Self
@@ -26,8 +26,8 @@ def probe_us() -> float:
 class MachineWatch:
     """A thread that does nothing else, so any long sleep of it is a pause of the harness or of the machine."""
 
-    def __init__(self, cores: linux.Cores) -> None:
-        self._cores, self._done = cores, threading.Event()
+    def __init__(self, cores: linux.Cores, probe: Callable[[], float] = probe_us) -> None:
+        self._cores, self._probe, self._done = cores, probe, threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._probes_us: list[float] = []
         self.longest_pause_s = 0.0
@@ -52,7 +52,7 @@ class MachineWatch:
         with linux.on_cores(self._cores):
             done, woke_at = False, time.monotonic()
             while not done:
-                self._probes_us.append(probe_us())
+                self._probes_us.append(self._probe())
                 done = self._done.wait(WAKE_EVERY_S)
                 slept_at, woke_at = woke_at, time.monotonic()
                 self.longest_pause_s = max(self.longest_pause_s, woke_at - slept_at - WAKE_EVERY_S)

@@ -18,7 +18,7 @@ from scalelab.analysis.digest import failures_in
 from scalelab.analysis.figures import measure
 from scalelab.analysis.sequential import SUSTAINED, Criterion, Round
 from scalelab.analysis.verdicts import expects_failure
-from scalelab.collectors.neighbours import Neighbours
+from scalelab.collectors.conditions import ConditionsWatch
 from scalelab.definition.claims import MIN_ANSWERED_SHARE
 from scalelab.definition.experiment import Experiment
 from scalelab.definition.metrics import Figure
@@ -76,8 +76,8 @@ class LoadBenchmark:
         self._rounds = 0
         # The last order of the sides, in rounds with and without a sustained turn.
         self._orders: dict[bool, list[str]] = {}
-        # By side: the cores that other programs took during its last sustained turn.
-        self._neighbours: dict[str, float] = {}
+        # By side: what it met during its last sustained turn, where that is watched.
+        self._met: dict[str, equal_speed.Conditions] = {}
         self._starts_aside = ""
         self._broken_invariants: dict[str, dict[str, str]] = {"base": {}, "head": {}}
         self._base_may_lack_packages = False
@@ -136,9 +136,9 @@ class LoadBenchmark:
             if (note := f"`{flow}` could not always have a turn of its own: {reason}") not in self.notes:
                 self.notes.append(note)
         played = taken.round()._replace(base_first=order[0] == "base")
-        if self._rounds == 1 and not self._sides["base"].arm.load.open_loop:
+        if self._rounds == 1 and self._met:
             self._criteria.update(equal_speed.criteria_for(self._criteria, played, SUSTAINED_CPU))
-        return equal_speed.with_twins(played, self._criteria, SUSTAINED_CPU, self._neighbours.values())
+        return equal_speed.with_twins(played, self._criteria, SUSTAINED_CPU, self._met)
 
     def explain(self, workspace: Workspace, logs: Path, requests: Sequence[str], *, counts_waits: bool) -> Explanation:
         self._workspace, self._logs = workspace, logs
@@ -190,9 +190,13 @@ class LoadBenchmark:
         return drivers
 
     def _sustain(self, name: str, driver: Driver, seed: int, taken: Turns) -> Limit | None:
-        before, neighbours = driver.spent(), Neighbours()
-        seen = self._observe(name, driver, seed)
-        self._neighbours[name] = neighbours.cores_taken(seen.evidence)
+        # Much of this turn's growth is warming up, so it counts only where no later turn does.
+        before = None if self._criteria.is_steady or self._criteria.has_own_turns else driver.spent()
+        watch = None if driver.stack.arm.load.open_loop else ConditionsWatch(driver.stack.options.placement)
+        with watch or nullcontext():
+            seen = self._observe(name, driver, seed)
+        if watch:
+            self._met[name] = watch.conditions(seen.evidence)
         if seen.limit:
             return seen.limit
         if not (_share("ok", seen) or (name == "base" and self._rounds)):
@@ -200,8 +204,7 @@ class LoadBenchmark:
         taken.note(name, SUSTAINED, seen.evidence)
         for key, value in self._claims.values_in(seen.evidence, name).items():
             taken.put(name, key, value)
-        # Much of this growth is warming up, so it counts only where no later turn does.
-        if not (self._criteria.is_steady or self._criteria.has_own_turns):
+        if before:
             taken.note_growth(name, seen.evidence, driver.spent() - before)
         return None
 
