@@ -5,7 +5,19 @@ import sys
 from pathlib import Path
 
 import msgspec
-from scripts.speed import commands, endpoints, features, generators, histories, hosts, profiles, recorder, service, soak
+from scripts.speed import (
+    commands,
+    endpoints,
+    features,
+    generators,
+    histories,
+    hosts,
+    lab_gate,
+    profiles,
+    recorder,
+    service,
+    soak,
+)
 from scripts.speed.table import Part
 
 from scalelab.errors import ScalelabError
@@ -27,6 +39,7 @@ PARTS: dict[str, Part] = {
     "history": commands.measure_growth,
     "features": features.measure,
     "long-trial": features.measure_long_trial,
+    "gate": lab_gate.measure,
     "bisect": histories.measure_bisect,
     "drift": histories.measure_drift,
     "hosts": hosts.measure_accuracy,
@@ -34,7 +47,7 @@ PARTS: dict[str, Part] = {
     "soak": soak.measure,
 }
 # These take long, or need root, k6 or Locust.
-ASKED_FOR = ("flows", "open-loop", "long-trial", "bisect", "drift", "hosts", "coordinator")
+ASKED_FOR = ("flows", "open-loop", "long-trial", "gate", "bisect", "drift", "hosts", "coordinator")
 
 
 def main(names: list[str]) -> None:
