@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from scalelab.analysis.equal_speed import TWIN, Conditions, EqualSpeedTest, criteria_for, with_twins
+from scalelab.analysis.equal_speed import TWIN, Conditions, EqualSpeedTest, criteria_for, is_needless, with_twins
 from scalelab.analysis.sequential import SUSTAINED, Criterion, Round
 from scalelab.definition.metrics import CPU, metric_of
 
@@ -57,12 +57,23 @@ def test_identical_code_passes_on_a_machine_that_is_too_noisy_for_goodput_itself
 
 
 def test_a_wait_that_costs_over_the_tolerance_is_caught_there():
-    assert verdicts(0.15, busy=0.9 * 0.88) == {"regression": 100}
+    found = verdicts(0.15, busy=0.9 * 0.88)
+    assert found["regression"] >= 95 and not found["pass"]
 
 
 @pytest.mark.parametrize(("noise", "cost", "most_passes"), [(0.03, 1.12, 0), (0.15, 1.12, 5), (0.15, 1.18, 0)])
 def test_a_cost_that_comes_only_at_the_full_rate_does_not_pass_for_a_slower_machine(noise, cost, most_passes):
     assert verdicts(noise, at_full_rate=cost)["pass"] <= most_passes
+
+
+@pytest.mark.parametrize("cold_cost", [0.6, 1.6])
+def test_a_cold_cost_that_no_user_waits_for_is_no_slowdown_and_no_gain(cold_cost):
+    played = Round(side(), side() | {SUSTAINED_CPU: 1000 * cold_cost})
+    criteria = {key: one for key, one in CRITERIA.items() if key != SUSTAINED_CPU}
+    test = EqualSpeedTest(criteria | criteria_for(criteria, played, SUSTAINED_CPU))
+    for _ in range(6):
+        test.add(with_twins(played, test.criteria, SUSTAINED_CPU, met()))
+    assert (test.verdict, is_needless(test, P50 + TWIN)) == ("pass", True)
 
 
 def test_a_twin_keeps_the_changes_own_cost_and_loses_the_machines():

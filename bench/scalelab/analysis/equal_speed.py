@@ -4,14 +4,16 @@ Such a load gets what CPU time the system can use per second, divided by what on
 every wait, lock and stall, and hardly follows the machine's speed. The second follows it closely, so a figure's twin
 takes it from the turn that both sides have at once.
 
-A cost that comes only at the full rate would pass for a slower machine. So the probes must confirm that it was one.
+A cost that comes only at the full rate would pass for a slower machine. So the probes must bear the twin out.
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from scalelab.analysis.rule import Change
 from scalelab.analysis.sequential import MIN_ROUNDS, SUSTAINED, Criterion, Round, SequentialTest
 from scalelab.definition.metrics import CPU
 
@@ -70,19 +72,37 @@ def _slower_by_probes(base: Conditions, head: Conditions) -> float:
     )
 
 
+def is_needless(test: SequentialTest, key: str) -> bool:
+    """It is the twin of a figure that was decided without it."""
+    return key.endswith(TWIN) and not test.is_open(key.removesuffix(TWIN)) and key not in test.regressions
+
+
 class EqualSpeedTest(SequentialTest):
-    """Of a figure and its twin, one must be decided. Either can block, and is measured on while it looks worse."""
+    """Of a figure and its twin, one must be decided. A twin's verdict counts only where two estimates bear it out."""
 
     def _is_due(self, key: str) -> bool:
         if key.endswith(TWIN):
-            return super()._is_due(key) and self.is_open(key.removesuffix(TWIN))
-        return super()._is_due(key) and (self.is_open(key + TWIN) or not self._is_twin_confirmed(key))
+            return super()._is_due(key) and not is_needless(self, key)
+        if self.is_open(key + TWIN):
+            return super()._is_due(key)
+        measured, by_probes = self._severities(key, self.changes[key + TWIN])
+        return super()._is_due(key) and (measured > 1 or by_probes > 0.5)
 
-    def _is_twin_confirmed(self, key: str) -> bool:
-        """The figure's own estimate is within its tolerance, and within half of it once the probes have scaled it."""
-        twin, scaled = self.changes[key + TWIN], key + BY_PROBES
-        tolerance, accepted = twin.tolerance / twin.old, self.accepted.get(key, 0)
-        return self._worsening(key) <= accepted + tolerance and self._worsening(scaled) <= accepted + tolerance / 2
+    def _change(self, key: str, alpha: float, alarm_alpha: float | None = None) -> Change:
+        change = super()._change(key, alpha, alarm_alpha)
+        if not key.endswith(TWIN):
+            return change
+        severities = self._severities(key.removesuffix(TWIN), change)
+        if change.judgement == "regression" and min(severities) < 0.5:
+            return replace(change, judgement="inconclusive")
+        if change.judgement == "improvement" and max(severities) > -0.5:
+            return replace(change, judgement="pass")
+        return change
+
+    def _severities(self, key: str, twin: Change) -> list[float]:
+        """How many tolerances worse a figure is than what is accepted: as measured, and as the probes scale it."""
+        accepted = self.accepted.get(key, 0)
+        return [(self._worsening(one) - accepted) * twin.old / twin.tolerance for one in (key, key + BY_PROBES)]
 
     def _worsening(self, key: str) -> float:
         """As a share of the base's value."""

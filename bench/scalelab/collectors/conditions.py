@@ -4,8 +4,6 @@ import time
 from contextlib import ExitStack
 from typing import Self
 
-import psutil
-
 from scalelab.analysis.equal_speed import Conditions
 from scalelab.analysis.evidence import Evidence
 from scalelab.collectors.machine import MachineWatch, probe_us
@@ -24,18 +22,13 @@ def _warm_probe_us() -> float:
     return probe_us()
 
 
-def _idle_s() -> float:
-    times = psutil.cpu_times(percpu=True)
-    return sum(times[core].idle + getattr(times[core], "iowait", 0) for core in linux.usable_cores())
-
-
 class ConditionsWatch(ExitStack):
     def __init__(self, placement: linux.Placement) -> None:
         super().__init__()
         self._groups = (placement.service, placement.others)
 
     def __enter__(self) -> Self:
-        self._began_at, self._idle_s, self._own_s = time.monotonic(), _idle_s(), time.process_time()
+        self._began_at, self._idle_s, self._own_s = time.monotonic(), linux.idle_s(), time.process_time()
         self._watches = [self.enter_context(MachineWatch(cores, _warm_probe_us)) for cores in self._groups]
         return self
 
@@ -44,7 +37,7 @@ class ConditionsWatch(ExitStack):
         seconds, window = time.monotonic() - self._began_at, (0, evidence.load.measured_s)
         counters = [[one for name, one in evidence.counters.items() if name.startswith(own)] for own in COUNTERS]
         used_s = sum(one.total[-1] - one.total[0] for group in counters for one in group)
-        known_s = _idle_s() - self._idle_s + time.process_time() - self._own_s + used_s
+        known_s = linux.idle_s() - self._idle_s + time.process_time() - self._own_s + used_s
         busy_shares = [
             sum(one.within(window) for one in group) / window[1] / max(1, len(cores))
             for group, cores in zip(counters, self._groups, strict=True)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scalelab.analysis.bisection import Mark
+from scalelab.analysis.equal_speed import TWIN
 from scalelab.analysis.rule import Change
 from scalelab.analysis.sequential import SUSTAINED, Criterion
 from scalelab.definition.conversion import check_name
@@ -165,5 +166,6 @@ def _having(figure: str, states: list[BenchmarkState]) -> list[BenchmarkState]:
 
 def _clearest_figure(state: BenchmarkState) -> str:
     """The worst of those that regressed. One that needs no sustained turn is quicker to measure, and sharper."""
-    regressed = [key for key in state.worse if key in state.test.regressions]
+    # Only a whole gate has the other figures that bear a twin out.
+    regressed = [key.removesuffix(TWIN) for key in state.worse if key in state.test.regressions]
     return min(regressed, key=lambda key: SUSTAINED in state.test.criteria[key].turns)

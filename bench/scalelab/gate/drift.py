@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from scalelab.analysis.equal_speed import TWIN
 from scalelab.analysis.statistics import significant
 from scalelab.gate.runner import BenchmarkState
 from scalelab.gate.verdict import GateFindings
@@ -24,7 +25,7 @@ def drift_of(states: Sequence[BenchmarkState], findings: GateFindings, testbed: 
 
 def _ratios(state: BenchmarkState) -> Iterator[Ratio]:
     for key, change in state.test.changes.items():
-        if change.old > 0 and not state.test.criteria[key].bounds:
+        if change.old > 0 and not state.test.criteria[key].bounds and not key.endswith(TWIN):
             low, high = (1 + end / change.old for end in change.interval[1:])
             yield Ratio(
                 benchmark=state.benchmark.name,

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from scalelab import git
+from scalelab.analysis.equal_speed import TWIN, is_needless
 from scalelab.analysis.rule import Change
 from scalelab.analysis.statistics import requests_to_show
 from scalelab.errors import VERDICTS, worst
@@ -115,7 +116,8 @@ def _in_words(state: BenchmarkState, change: Change) -> str:
         f" ({'+' * (change.new > change.old)}{number(100 * (change.new / change.old - 1), 2)}%)" if is_relative else ""
     )
     alike = ", and other requests alike" if whose and not state.test.is_of_one_request(change.figure) else ""
-    return f"{metric_in_words(change.metric)}{whose} {values}{percent}{alike}"
+    scaled = " at equal machine speed" if change.figure.endswith(TWIN) else ""
+    return f"{metric_in_words(change.metric)}{whose}{scaled} {values}{percent}{alike}"
 
 
 def _why(state: BenchmarkState, causes: Sequence[Cause], changed: Sequence[str]) -> str:
@@ -139,7 +141,7 @@ def _rows(state: BenchmarkState) -> Iterator[Finding]:
         return
     awaited = test.suspects if test.regressions else test.awaited
     for key in dict.fromkeys([*state.worse, *test.criteria]):
-        if change := test.changes.get(key):
+        if (change := test.changes.get(key)) and not is_needless(test, key):
             row = replace(finding_of(name, change, _note_on(change, state)), request=test.criteria[key].request)
             yield replace(row, verdict="not judged") if row.verdict == "inconclusive" and key not in awaited else row
 
@@ -167,7 +169,7 @@ def _notes(state: BenchmarkState) -> Iterator[str]:
     if state.outcome or test.regressions:
         return
     own = [key for key, one in test.criteria.items() if one.request]
-    undecided = [key for key in test.criteria if test.is_open(key) and key not in test.awaited]
+    undecided = [key for key in test.criteria if test.is_open(key) and not (key in test.awaited or key.endswith(TWIN))]
     if passed := sum(not test.is_open(key) for key in own):
         yield f"{passed} of the {len(own)} figures of single requests passed"
     rare = [key for key in undecided if test.is_rare(key)]

@@ -26,6 +26,15 @@ def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if PRESENT else list(range(os.cpu_count() or 1))
 
 
+def idle_s() -> float:
+    """Of the usable cores together. psutil's list has no numbers, and leaves out cores that are offline."""
+    rows, cores = (
+        re.findall(r"^cpu(\d+)(?: \d+){3} (\d+) (\d+)", setting("/proc/stat") or "", re.MULTILINE),
+        usable_cores(),
+    )
+    return sum(int(idle) + int(iowait) for core, idle, iowait in rows if int(core) in cores) / os.sysconf("SC_CLK_TCK")
+
+
 def cpu_name() -> str:
     model = re.search(r"^model name\s*: (.*)", setting("/proc/cpuinfo") or "", re.MULTILINE)
     cpu = re.sub(r"\(r\)|\(tm\)|\bcpu\b|processor|@.*|\d+-core|with .*", "", (model[1] if model else "").lower())
