@@ -76,6 +76,14 @@ def test_a_cold_cost_that_no_user_waits_for_is_no_slowdown_and_no_gain(cold_cost
     assert (test.verdict, is_needless(test, P50 + TWIN)) == ("pass", True)
 
 
+@pytest.mark.parametrize(("slownesses", "expected"), [((0.7, 1.5), "pass"), ((0.8, 1.9), "inconclusive")])
+def test_a_twin_and_probes_that_agree_do_not_pass_a_figure_that_was_measured_beyond_its_tolerance(slownesses, expected):
+    test = EqualSpeedTest(CRITERIA | criteria_for(CRITERIA, Round(side(), side()), SUSTAINED_CPU))
+    for slowness in slownesses * 2:
+        test.add(with_twins(Round(side(), side(slowness)), test.criteria, SUSTAINED_CPU, met(slowness ** (1 / 0.89))))
+    assert test.verdict == expected
+
+
 def test_a_twin_keeps_the_changes_own_cost_and_loses_the_machines():
     played = Round(side(), side(slowness=1.5, cpu_us=1250))
     criteria = criteria_for(CRITERIA, played, SUSTAINED_CPU)
